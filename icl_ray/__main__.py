@@ -1,0 +1,3 @@
+from icl_ray.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Datasets, the task stream and transforms."""

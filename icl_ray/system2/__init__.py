@@ -1,0 +1,1 @@
+"""Routing, prompts, model back ends, fusion and the answer store."""

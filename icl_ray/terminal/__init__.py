@@ -1,0 +1,1 @@
+"""Progress and results as the terminal shows them."""

@@ -1,0 +1,1 @@
+"""The task loop, evaluation, metrics and checkpoints."""
