@@ -4,7 +4,6 @@ from typing import Any
 
 from icl_ray.config import make_config
 from icl_ray.errors import IncompleteRun, RunFailed
-from icl_ray.launch import Launcher
 from icl_ray.layout import Result
 from icl_ray.methods.registry import find_method, method_paths
 from icl_ray.settings import Source, gather
@@ -17,6 +16,8 @@ def run(*sources: Source, local: bool = False, force: bool = False, quiet: bool 
     `local` runs in this process without Ray. `force` trains again although the same run has finished.
     """
     config = make_config(gather(*sources, settings))
+    from icl_ray.launch import Launcher  # only now, so that a mistyped key is reported sooner
+
     with Launcher(local, quiet=quiet) as launcher:
         [result] = launcher.run([launcher.plan(config, force)], raising=True)
     if result["status"] == "incomplete":

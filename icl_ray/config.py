@@ -11,6 +11,7 @@ from icl_ray.hardware import Device, Precision
 from icl_ray.methods.base import MethodSettings
 from icl_ray.methods.registry import find_method
 from icl_ray.models.backbones import BackboneSettings
+from icl_ray.models.weights import PAPER_VIT, SMALL_VIT, VIT_21K
 from icl_ray.plugins import normal_name
 from icl_ray.protocols import PROTOCOLS
 from icl_ray.settings import Flat, Settings, check_keys, flatten, keys_of, validate
@@ -18,7 +19,6 @@ from icl_ray.system2.settings import System2Settings
 
 _SHORTHANDS = {"method": "method.name", "data": "data.name", "backbone": "backbone.name", "system2": "system2.model"}
 _EMBEDDED: Flat = {"data.name": "digits", "data.train_per_class": 60, "data.test_per_class": 10}
-_SMALL_VIT = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 
 
 class EvalSettings(Settings):
@@ -78,8 +78,8 @@ def make_config(given: Flat) -> RunConfig:
     method, own_keys = find_method(name), method_keys(given)
     preset = given.get("method.preset") or next(iter(method.presets), None)
     flat = method.defaults | _choose("method.preset", preset, method.presets)
-    if flat.get("backbone.name", BackboneSettings().name) == BackboneSettings().name and _embedded(given):
-        flat["backbone.name"] = _SMALL_VIT
+    if flat.get("backbone.name", PAPER_VIT) in (PAPER_VIT, VIT_21K) and _embedded(given):
+        flat["backbone.name"] = SMALL_VIT
     protocol = _choose("protocol", given.get("protocol"), PROTOCOLS)
     flat |= {key: value for key, value in protocol.items() if key in own_keys or not key.startswith("method.")}
     flat |= _EMBEDDED if _embedded(given) else {}

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -13,6 +14,9 @@ from icl_ray.job import Job, Planner, check_disk, execute
 from icl_ray.layout import Result
 from icl_ray.reporting.tracking import Tracker, run_name
 from icl_ray.terminal.display import Display
+
+if TYPE_CHECKING:
+    from icl_ray.cluster.stage import Stage
 
 
 class Launcher(ExitStack):
@@ -28,13 +32,23 @@ class Launcher(ExitStack):
             self.cluster = self.enter_context(Cluster())
         self.plan = Planner(self.cluster.pick if self.cluster else pick_here, self.display.progress)
 
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker()
+
+    def stage(self, jobs: Sequence[Job]) -> "Stage":
+        from icl_ray.cluster.stage import Stage
+
+        assert self.cluster
+        return Stage(self.cluster, jobs, self.parallel, self.display.note)
+
     def run(self, jobs: Sequence[Job], parent: str | None = None, raising: bool = False) -> list[Result]:
         """One result a job. A failure is a result too, unless `raising` lets a local one through to a debugger."""
         if not self.cluster and any(job.config.workers > 1 for job in jobs):
             raise UserError("workers above 1 need Ray; leave out --local")
         todo = _trainings_first(jobs, [index for index, job in enumerate(jobs) if not job.finished()])
         check_disk(jobs[index] for index in todo if not jobs[index].trained())
-        tracker = Tracker()
+        tracker = self.tracker
         run_ids = [tracker.open(job, parent) for job in jobs]
         results: dict[int, Result] = {}
 
@@ -64,8 +78,7 @@ class Launcher(ExitStack):
         if self.cluster and jobs:
             from icl_ray.cluster.train import run_on_ray
 
-            self.display.note("Starting Ray")
-            yield from run_on_ray(self.cluster, jobs, self.display.job, self.parallel)
+            yield from run_on_ray(self.stage(jobs), self.display.job)
             return
         threads = torch.get_num_threads()
         for index, job in enumerate(jobs):

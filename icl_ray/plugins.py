@@ -1,15 +1,21 @@
 """Finding a method or a back end by name: ours, an entry point, or an import path."""
 
 import pkgutil
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
 from icl_ray.errors import UserError, cause, nearest
 
 
+@cache
+def _entry_points(group: str) -> dict[str, str]:
+    return {point.name.lower(): point.value for point in entry_points(group=group)}
+
+
 def available(group: str, built_in: dict[str, str]) -> dict[str, str]:
     """Import paths by name."""
-    return {point.name.lower(): point.value for point in entry_points(group=group)} | built_in
+    return _entry_points(group) | built_in
 
 
 def resolve(key: str, name: str, paths: dict[str, str], base: type) -> Any:

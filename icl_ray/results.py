@@ -76,8 +76,8 @@ def write_result(
             "rule": config.system2.rule,
             "depends_on_batch": config.system2.rule == "paper",
             "calibration_images": len(stream.calibration),
-            "questions": oracle.wanted,
-            "store_hits": oracle.wanted - oracle.computed,
+            "questions": len(oracle.wanted),
+            "store_hits": len(oracle.wanted) - oracle.computed,
         } | (last.facts if last else {})
     _write_images(folder, training, last)
     _write_embeddings(folder, training, history)

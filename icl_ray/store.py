@@ -24,9 +24,9 @@ SHARD_BYTES = 256 * 2**20
 
 
 class Store:
-    def __init__(self, kind: str, description: dict[str, Any]) -> None:
-        """`description` holds everything, other than the key, that can change a value."""
-        self.description = description | {"format": FORMAT}
+    def __init__(self, kind: str, description: dict[str, Any], label: str) -> None:
+        """`description` holds everything, other than the key, that can change a value. `label` is for people."""
+        self.description, self.label = description | {"format": FORMAT}, label
         self.folder = home() / kind / fingerprint(self.description)
         self._values: dict[str, tuple[str, int]] = {}
         self._shards: dict[str, tuple[pa.Buffer, pa.RecordBatch]] = {}
@@ -65,7 +65,7 @@ class Store:
         todo = self.missing(keys)
         total, size, computed = len(todo), first_shard, 0
         if todo:
-            write_json(self.folder / "description.json", self.description)
+            write_json(self.folder / "description.json", self.description | {"label": self.label})
             progress(0, total)
         while todo:
             started = time.monotonic()

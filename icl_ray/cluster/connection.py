@@ -33,6 +33,8 @@ class Cluster(ExitStack):
         self.address = address if (address := os.environ.get("RAY_ADDRESS")) != "local" else None
         self.remote = bool(self.address) or ray.is_initialized()
         self.private = False
+        self.pools: dict[str, str] = {}
+        """The names of the System 2 pools in use, by the model's identity."""
 
     def connect(self) -> None:
         if ray.is_initialized():
@@ -128,7 +130,8 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 @contextmanager
 def embedded(**options: Any) -> Iterator[Any]:
     """A one-node cluster for as long as the block lasts."""
-    # Ray's head asks cloud metadata addresses who it is unless it finds this file in its home. Workers get the real one.
+    # Ray's head asks cloud metadata addresses who it is unless it finds this file in its home.
+    # Workers get the real home back.
     private = home() / "ray"
     private.mkdir(parents=True, exist_ok=True)
     with FileLock(private / "bootstrap.lock"):

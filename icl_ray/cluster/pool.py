@@ -63,6 +63,11 @@ def applications() -> dict[str, Any]:
     return {name: app for name, app in serve.status().applications.items() if name.startswith(PREFIX)}
 
 
+def details() -> dict[str, Any]:
+    """Of the running Ray Serve, which has no public call for its routes and HTTP options."""
+    return serve.context._get_global_client().get_serve_details()
+
+
 def shared_name(model: Model) -> str:
     """It holds the model's identity, so a run can only ever reach the model that it named."""
     return f"{PREFIX}{re.sub(r'[^A-Za-z0-9.]+', '-', Path(model.model).name)}-{model.identity[:16]}"
@@ -80,6 +85,10 @@ def deploy(name: str, model: Model, settings: PoolSettings) -> None:
         {"proxy_location": "HeadOnly", "http_options": http} if settings.http_port else {"proxy_location": "Disabled"}
     )
     serve.start(logging_config=_QUIET, **where)
+    if settings.http_port and (serving := details()).get("proxy_location") == "Disabled":
+        raise UserError("Ray Serve is already running here without HTTP; run `icl-ray serve down` first")
+    if settings.http_port and (port := serving["http_options"]["port"]) != settings.http_port:
+        raise UserError(f"Ray Serve is already listening on port {port}; use that as pool.http_port")
     deployment = serve.deployment(
         Replica,
         ray_actor_options={"num_cpus": settings.cpu, "num_gpus": gpu},

@@ -4,19 +4,19 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import ray.train
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from icl_ray.cluster.connection import PATIENCE, Cluster, import_path
-from icl_ray.cluster.resources import Capacity, Share
+from icl_ray.cluster.connection import PATIENCE
+from icl_ray.cluster.resources import Share
 from icl_ray.cluster.spool import Spool
-from icl_ray.cluster.worker import work
+from icl_ray.cluster.stage import Stage
+from icl_ray.cluster.worker import ticket, work
 from icl_ray.errors import cause
-from icl_ray.files import home
 from icl_ray.job import Job
 from icl_ray.progress import Watcher
 
@@ -24,39 +24,9 @@ DEATHS = 3
 """A job that loses this many workers has failed."""
 
 
-class Stage:
-    """A connected cluster with the pools that some jobs need, and room for those jobs beside them."""
-
-    def __init__(self, cluster: Cluster, jobs: Sequence[Job], parallel: int | None) -> None:
-        (home() / "spool").mkdir(parents=True, exist_ok=True)
-        temporary = tempfile.TemporaryDirectory(dir=home() / "spool", ignore_cleanup_errors=True)
-        self.folder = Path(cluster.enter_context(temporary))
-        cluster.check_paths({self.folder, *(job.config.data.path for job in jobs if job.config.data.path)})
-        self.linger = 0 if cluster.private else 30
-        self.pools: dict[str, str] = {}
-        self._nudged, pool_gpus = time.monotonic(), 0.0
-        for identity, model in {job.model.identity: job.model for job in jobs if job.model}.items():
-            from icl_ray.cluster import pool
-
-            name = self.pools[identity] = cluster.enter_context(pool.pool_for(model))
-            if model.device == "cuda" or name == pool.shared_name(model):
-                pool_gpus += pool.reserve(name, max(job.config.system2.timeout for job in jobs))
-        self.capacity = Capacity(parallel, pool_gpus)
-
-    def keep_pools_awake(self) -> None:
-        if self.pools and time.monotonic() - self._nudged > 5:
-            from icl_ray.cluster.pool import nudge
-
-            self._nudged = time.monotonic()
-            for name in self.pools.values():
-                nudge(name)
-
-
-def run_on_ray(
-    cluster: Cluster, jobs: Sequence[Job], watcher: Watcher, parallel: int | None = None
-) -> Iterator[tuple[int, dict[str, Any]]]:
+def run_on_ray(stage: Stage, watcher: Watcher) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each job's index and outcome (`error`, `node`), as it ends."""
-    stage = Stage(cluster, jobs, parallel)
+    jobs = stage.jobs
     groups: dict[Share, list[int]] = defaultdict(list)
     for index, job in enumerate(jobs):
         groups[stage.capacity.share(job, len(jobs))].append(index)
@@ -79,7 +49,7 @@ class _Crew:
         self.deaths: Counter[int] = Counter()
         self.trouble = f"the cluster did not give {share} in {PATIENCE / 60:.0f} minutes"
         for index, job in jobs.items():
-            self.spool.add(index, {"config": job.config.flat(), "identity": job.identity})
+            self.spool.add(index, ticket(job))
 
     def run(self, watcher: Watcher) -> Iterator[tuple[int, dict[str, Any]]]:
         count = min(len(self.open), self.stage.capacity.slots(self.share))
@@ -101,7 +71,7 @@ class _Crew:
             self.stage.keep_pools_awake()
             time.sleep(0.1)
         for slot in slots:  # a trainer that is cut off leaves its resources reserved on a cluster that lives on
-            slot.join(self.stage.linger)
+            slot.join(0 if self.stage.private else 30)
 
     def _slot(self, slot: str) -> None:
         idle_failures, attempt = 0, 0
@@ -122,10 +92,10 @@ class _Crew:
 
     def _trainer(self, slot: str, attempt: int) -> Any:
         share, folder = self.share, str(self.spool.folder)
-        order = {"spool": folder, "slot": slot, "pools": self.stage.pools, "path": import_path()}
+        order = self.stage.order(share) | {"spool": folder, "slot": slot}
         resources = {"CPU": share.cpu} | ({"GPU": share.gpu} if share.gpu else {})
         options = {
-            "train_loop_config": order | {"cpu": share.cpu, "workers": share.workers},
+            "train_loop_config": order,
             "scaling_config": ray.train.ScalingConfig(
                 num_workers=share.workers, use_gpu=bool(share.gpu), resources_per_worker=resources
             ),

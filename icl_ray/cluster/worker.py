@@ -1,6 +1,7 @@
 """What runs inside a Ray worker. Heavy imports wait until then, as Ray's controller unpickles this too."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,54 +16,63 @@ if TYPE_CHECKING:
     from icl_ray.job import Job, Planner
 
 
-def prepare_process(path: list[str], cpu: float) -> "Planner":
-    """Returns a planner for settings in which the driver has already chosen the hardware."""
-    import torch
+def ticket(job: "Job") -> dict[str, Any]:
+    """All that a worker is told of a job. It plans the job again, so a difference in code or data is caught."""
+    return {"config": job.config.flat(), "identity": job.identity}
 
+
+@cache
+def _planner() -> "Planner":
     from icl_ray.job import Planner
 
-    adopt_path(path)
-    torch.set_num_threads(max(1, int(cpu)))
-    return Planner(lambda device, precision: (device, precision))
+    return Planner(lambda device, precision: (device, precision))  # the driver has chosen them
 
 
-def execute_on_cluster(job: "Job", pools: dict[str, str], progress: Progress, **hooks: Callable[[int], None]) -> None:
+def redeem(
+    ticket: dict[str, Any],
+    order: dict[str, Any],
+    progress: Progress,
+    evaluated: Callable[["Job", int], None] | None = None,
+) -> dict[str, Any]:
+    """Do a job, and return its outcome. `order` holds the driver's import `path`, its `pools` and the `cpu` count."""
+    import torch
+
+    from icl_ray.config import make_config
     from icl_ray.job import execute
 
-    pool = None
-    if job.model:
-        from icl_ray.cluster.pool import PoolClient
+    adopt_path(order["path"])
+    torch.set_num_threads(max(1, int(order["cpu"])))
+    outcome: dict[str, Any] = {"node": ray.get_runtime_context().get_node_id(), "error": None}
+    try:
+        job, pool = _planner()(make_config(ticket["config"])), None
+        if job.identity != ticket["identity"]:
+            raise UserError("the worker's code, PyTorch version or data differ from the driver's")
+        if job.model:
+            from icl_ray.cluster.pool import PoolClient
 
-        pool = PoolClient(pools[job.model.identity], job.config.system2.timeout)
-    execute(job, pool, progress, **hooks)
+            pool = PoolClient(order["pools"][job.model.identity], job.config.system2.timeout)
+        execute(job, pool, progress, lambda task: evaluated(job, task) if evaluated else None)
+    except Exception as error:  # a failed run must not stop the others
+        outcome |= {"error": cause(error), "out_of_memory": isinstance(error, torch.OutOfMemoryError)}
+    torch.cuda.empty_cache()
+    return outcome
 
 
 def work(order: dict[str, Any]) -> None:
     """Take tickets until none is left. The workers of a data-parallel job all follow the first."""
-    import torch
+    import torch.distributed as dist
 
-    from icl_ray.config import make_config
-
-    planner = prepare_process(order["path"], order["cpu"])
     spool, slot, together = Spool(Path(order["spool"])), order["slot"], order["workers"] > 1
+    leader = not together or dist.get_rank() == 0
     while True:
-        leader = not together or torch.distributed.get_rank() == 0
         taken = [spool.take(slot) if leader else None]
         if together:
-            torch.distributed.broadcast_object_list(taken)
+            dist.broadcast_object_list(taken)
         if taken[0] is None:
             return
-        index, ticket = taken[0]
-        outcome: dict[str, Any] = {"node": ray.get_runtime_context().get_node_id(), "error": None}
-        try:
-            job = planner(make_config(ticket["config"]))
-            if job.identity != ticket["identity"]:
-                raise UserError("the worker's code, PyTorch version or data differ from the driver's")
-            execute_on_cluster(job, order["pools"], spool.progress(index))
-        except Exception as error:  # a failed run must not stop the others
-            outcome |= {"error": cause(error), "out_of_memory": isinstance(error, torch.OutOfMemoryError)}
+        index, job = taken[0]
+        outcome = redeem(job, order, spool.progress(index))
         if leader or outcome["error"]:
             spool.close(slot, index, outcome)
         if together and outcome["error"]:
             raise RuntimeError(outcome["error"])  # the others may be waiting for this worker, so the group must end
-        torch.cuda.empty_cache()

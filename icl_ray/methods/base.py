@@ -10,7 +10,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from icl_ray.data.examples import Batch, Examples
-from icl_ray.models.backbones import Backbone, BackboneSpec, Pooling, StoredBackbone
+from icl_ray.errors import UserError
+from icl_ray.models.backbones import OWN, Backbone, BackboneSpec, Pooling, StoredBackbone
 from icl_ray.settings import Flat, Settings
 
 Input = Literal["pixels", "features", "second view"]
@@ -44,6 +45,18 @@ class Setup:
     def classes(self) -> int:
         return sum(self.task_sizes)
 
+    def require(self, method: str, frozen: bool, architectures: Sequence[str] = ()) -> None:
+        """For `Method.check`."""
+        if self.frozen != frozen:
+            raise UserError(f"{method} needs backbone.frozen={str(frozen).lower()}")
+        if architectures and self.spec.architecture not in architectures:
+            kinds = " or ".join(architectures)
+            raise UserError(f"{method} needs a {kinds} as its backbone, and {self.spec.name} is not one")
+
+    def require_own_network(self, method: str) -> None:
+        if self.spec.name != OWN or self.frozen:
+            raise UserError(f"{method} builds and trains its own network; of the backbone, set only backbone.size")
+
 
 class Fit(Protocol):
     def __call__(
@@ -67,7 +80,6 @@ class Task:
 
 
 S = TypeVar("S", bound=MethodSettings)
-M = TypeVar("M", bound=nn.Module)
 
 
 class Method(nn.Module, Generic[S]):
@@ -148,5 +160,5 @@ class Snapshot(nn.Module):
         return self.network(*inputs)
 
 
-def trainable(*modules: nn.Module) -> Sequence[nn.Parameter]:
+def trainable(*modules: nn.Module) -> list[nn.Parameter]:
     return [parameter for module in modules for parameter in module.parameters() if parameter.requires_grad]

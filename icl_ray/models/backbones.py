@@ -1,6 +1,7 @@
 """Backbones from timm or transformers, behind one interface, with the preprocessing that their weights expect."""
 
 from math import isqrt
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -13,7 +14,7 @@ from icl_ray.errors import UserError, cause
 from icl_ray.files import fingerprint, home, read_json, write_json
 from icl_ray.models.compute import accelerate
 from icl_ray.models.resnets import SMALL_NETWORKS
-from icl_ray.models.weights import absolute, find_weights, quiet_transformers
+from icl_ray.models.weights import PAPER_VIT, absolute, find_weights, quiet_transformers
 from icl_ray.settings import Settings
 
 Pooling = Literal["cls", "mean", "2x2", "4x4", "all"]
@@ -32,7 +33,7 @@ _SMALL_IMAGES = Preprocessing(
 
 
 class BackboneSettings(Settings):
-    name: Annotated[str, AfterValidator(absolute)] = "google/vit-base-patch16-224"
+    name: Annotated[str, AfterValidator(absolute)] = PAPER_VIT
     """A Hugging Face or timm identifier, a saved model's folder, or a small network such as `cifar-resnet18`."""
     revision: str | None = None
     """A hub commit or branch. By default the one in your cache, or else the newest."""
@@ -54,6 +55,8 @@ class BackboneSpec(Settings):
     revision: str | None
     pretrained: bool
     preprocessing: Preprocessing
+    architecture: str = ""
+    """The name of the library's class."""
     width: int = 0
     patches: int = 0
     parameters: int = 0
@@ -101,14 +104,17 @@ class Backbone(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return accelerate(lambda part: self.tokens(part, "cls")[:, 0], pixels)
 
+    def output(self, pixels: Tensor) -> Tensor:
+        """The library's last hidden state: tokens, or a feature map."""
+        x = self.normalize(pixels).to(next(self.network.parameters()).dtype)
+        if self.spec.library != "transformers":
+            return self.network.forward_features(x)
+        native = getattr(self.network.config, "image_size", x.shape[-1]) == x.shape[-1]
+        return self.network(pixel_values=x, **({} if native else {"interpolate_pos_encoding": True}))[0]
+
     def tokens(self, pixels: Tensor, pooling: Pooling) -> Tensor:
         """(N, T, D). The first token is the class token, or the patch mean of a network that has none."""
-        x = self.normalize(pixels).to(next(self.network.parameters()).dtype)
-        if self.spec.library == "transformers":
-            native = getattr(self.network.config, "image_size", x.shape[-1]) == x.shape[-1]
-            out = self.network(pixel_values=x, **({} if native else {"interpolate_pos_encoding": True}))[0]
-        else:
-            out = self.network.forward_features(x)
+        out = self.output(pixels)
         if out.ndim == 4:
             out = (out if getattr(self.network, "output_fmt", "") == "NHWC" else out.movedim(1, -1)).flatten(1, 2)
         side = isqrt(out.shape[1])
@@ -161,7 +167,8 @@ def describe_backbone(settings: BackboneSettings) -> BackboneSpec:
                 backbone = Backbone(spec, frozen=True)
                 _, tokens, width = backbone.tokens(spec.preprocessing(Image.new("RGB", (8, 8)))[None], "all").shape
             parameters = sum(parameter.numel() for parameter in backbone.parameters())
-            spec = spec.model_copy(update={"width": width, "patches": tokens - 1, "parameters": parameters})
+            found = {"width": width, "patches": tokens - 1, "parameters": parameters}
+            spec = spec.model_copy(update=found | {"architecture": type(backbone.network).__name__})
     except (OSError, ValueError, TypeError, RuntimeError, AttributeError, AssertionError) as error:
         raise UserError(f"backbone.name={name} cannot be used as an image backbone ({cause(error)})") from error
     write_json(path, spec.model_dump(mode="json"))
@@ -178,7 +185,7 @@ def _full_name(name: str) -> str:
     return config.hf_hub_id if config and config.hf_hub_id else name
 
 
-def _preprocessing(folder: Any) -> tuple[str, Preprocessing]:
+def _preprocessing(folder: Path) -> tuple[str, Preprocessing]:
     if config := read_json(folder / "config.json").get("pretrained_cfg"):
         size = config["input_size"][-1]
         return "timm", Preprocessing(

@@ -30,7 +30,7 @@ class Features:
         self.dtype = DTYPES[precision]
         self.bytes_each = self.shape[0] * self.shape[1] * self.dtype.itemsize
         description = {"pooling": pooling, "precision": precision, "view": view, "version": VERSION}
-        self.store = Store("features", spec.identity() | description)
+        self.store = Store("features", spec.identity() | description, spec.name)
 
     def extract(self, rows: np.ndarray, progress: Progress) -> int:
         """Store what is missing for those images. Returns how many went through the backbone here."""

@@ -8,6 +8,11 @@ from pathlib import Path
 from icl_ray.errors import UserError
 from icl_ray.files import fingerprint
 
+PAPER_VIT = "google/vit-base-patch16-224"
+VIT_21K = "timm/vit_base_patch16_224.augreg_in21k"
+SMALL_VIT = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+SMALL_MLLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 
 

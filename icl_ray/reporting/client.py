@@ -1,6 +1,7 @@
 """Opening the MLflow store."""
 
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,3 +48,16 @@ def search(client: MlflowClient, experiment: str, condition: str = "") -> Iterat
         yield from page
         if not (token := page.token):
             return
+
+
+def serve_pages(port: int) -> None:
+    """Become MLflow's server, on loopback. If the store is a server already, say where it is."""
+    if (uri := tracking_uri()).startswith("http"):
+        print(f"MLflow's pages are at {uri}")
+        return
+    open_client()
+    print(f"MLflow's pages will be at http://127.0.0.1:{port}", flush=True)
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    variables = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    options += ["--default-artifact-root", (home() / "artifacts").as_uri()]
+    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], os.environ | variables)

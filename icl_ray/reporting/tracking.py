@@ -54,6 +54,8 @@ class Tracker:
             "dataset": config.data.title,
             "split": config.eval.split,
             "data_fingerprint": stream.content,
+            "code": job.training.code,
+            "images": str(len(stream.train) + len(stream.calibration) + len(stream.test)),
             "folder": job.folder.relative_to(home()).as_posix(),
         } | ({"mlflow.parentRunId": parent} if parent else {})
         key = f"{job.identity}-{job.training.attempt}" + (f"-{parent}" if parent else "")

@@ -66,8 +66,9 @@ class Oracle:
 
     def __init__(self, model: Model, ask: Ask, catalog: Catalog, progress: Progress) -> None:
         self.model, self.ask, self.catalog, self.progress = model, ask, catalog, progress
-        self.store = Store("answers", model.description())
-        self.wanted = self.computed = 0
+        self.store = Store("answers", model.description(), model.model)
+        self.wanted: set[str] = set()
+        self.computed = 0
 
     def score(self, rows: Sequence[int], names: Sequence[Sequence[str]]) -> list[list[float]]:
         pairs = [(row, name) for row, some in zip(rows, names, strict=True) for name in some]
@@ -91,7 +92,7 @@ class Oracle:
     ) -> list[Any]:
         keys = [fingerprint(kind, self.catalog.hashes[row], text) for row, text in pairs]
         pair_of = dict(zip(keys, pairs, strict=True))
-        self.wanted += len(pair_of)
+        self.wanted.update(keys)
         self.computed += self.store.fill(
             keys,
             lambda todo: [json.dumps(value).encode() for value in compute([pair_of[key] for key in todo])],

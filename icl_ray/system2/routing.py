@@ -10,6 +10,7 @@ FEWEST_TO_CALIBRATE = 20
 SIGNIFICANT = 5.41
 """Twice the gain in log-likelihood that a System 2 without any knowledge reaches one time in a hundred."""
 FIXED_MARGIN, FIXED_WEIGHT = 2.5, 0.5
+_ANY_MARGIN = 1e30  # finite, as thresholds are recorded in JSON
 
 
 def margins(scores: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ class Fusion:
     @staticmethod
     def fixed(budget: float) -> "Fusion":
         """Without calibration images, both numbers are in units of the deviation of the image's own scores."""
-        return Fusion(np.inf if budget == 1 else FIXED_MARGIN * budget, FIXED_WEIGHT, calibrated=False)
+        return Fusion(_ANY_MARGIN if budget == 1 else FIXED_MARGIN * budget, FIXED_WEIGHT, calibrated=False)
 
     def rescale(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.calibrated else scores / scores.std(1, keepdims=True).clip(min=1e-12)
@@ -55,7 +56,7 @@ class Fusion:
 def threshold_for(calibration_margins: np.ndarray, budget: float) -> float:
     """The margin under which at most `budget` of new images fall, on average."""
     rank = int(budget * (len(calibration_margins) + 1))
-    return float(np.concatenate([[0], np.sort(calibration_margins), [np.inf]])[rank])
+    return float(np.concatenate([[0], np.sort(calibration_margins), [_ANY_MARGIN]])[rank])
 
 
 def weight_for(first: np.ndarray, evidence: np.ndarray, truth: np.ndarray) -> float:

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from icl_ray.layout import Result
+from icl_ray.reporting.labels import REPLICATES, distinguish, mean_and_deviation
 
 _METRICS = {
     "final_accuracy": "Final accuracy",
@@ -48,10 +49,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 def show_result(result: Result) -> None:
     record, metrics, system2 = result["record"], result["metrics"], result["system2"]
     preset = f" ({result['preset']} preset)" if result["preset"] else ""
-    say(
-        f"{result['method']}{preset} on {record['dataset']}: {len(record['task_sizes'])} tasks, "
-        f"{record['train_images']:,} training and {sum(record['test_images']):,} {result['config']['eval.split']} images"
-    )
+    scored = f"{sum(record['test_images']):,} {result['config']['eval.split']} images"
+    say(f"{result['method']}{preset} on {record['dataset']}: {len(record['task_sizes'])} tasks")
+    say(f"{record['train_images']:,} training and {scored}")
     say(f"{record['backbone']['name']}, {record['device']}, {record['precision']}")
     unequal = len(set(record["test_images"])) > 1
     show_table(
@@ -79,3 +79,28 @@ def show_result(result: Result) -> None:
     times = ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in result["seconds"].items())
     say(f"{result['parameters'] / 1e6:.2f} M parameters, {decimal(result['bytes_carried'])} carried; {times}")
     say(f"MLflow run {result['run_id']} in experiment {result['config']['experiment']}")
+
+
+def show_results(results: list[Result]) -> None:
+    """Mean ± deviation over seeds, for each setting that was run, and then what went wrong."""
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        settings = {key: value for key, value in result["config"].items() if key not in REPLICATES}
+        groups.setdefault(repr(settings), []).append(result)
+    labels = distinguish([group[0]["config"] for group in groups.values()])
+    rows = []
+    for label, group in zip(labels, groups.values(), strict=True):
+        done = [result for result in group if result["status"] == "finished"]
+        figures = (mean_and_deviation([result[name] for result in done]) for name in ("class_il", "task_il"))
+        rows.append([label, *figures, f"{len(done)} of {len(group)}"])
+    show_table(["Settings", "Class-IL", "Task-IL", "Seeds done"], rows)
+    for result, label in zip(results, distinguish([result["config"] for result in results]), strict=True):
+        if result["error"]:
+            say(f"{result['status']}: {label}, seed {result['config']['seed']}: {result['error']}")
+
+
+def show_records(if_none: str, records: list[dict[str, Any]]) -> None:
+    if records:
+        show_table([key.capitalize() for key in records[0]], (list(record.values()) for record in records))
+    else:
+        say(if_none)

@@ -12,7 +12,7 @@ def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 class QueryMemory(nn.Module):
-    """CKT-MHA (eq. 2-3): class tokens from the image's tokens, then task tokens by attending from the one to the other."""
+    """CKT-MHA (eq. 2-3): class tokens from the image's tokens, then task tokens by attention between the two."""
 
     def __init__(self, width: int, hidden: int, attention: int, class_dim: int, task_dim: int) -> None:
         super().__init__()

@@ -7,14 +7,12 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor
 
 from icl_ray.data.examples import Batch
-from icl_ray.errors import UserError
 from icl_ray.methods.base import BatchSettings, Input, Method, Setup, Task, trainable
 from icl_ray.methods.buffers import BalancedReservoir
 from icl_ray.methods.icl.losses import batch_weights, stabilisation_loss, vmf_loss
 from icl_ray.methods.icl.memory import QueryMemory, ValueMemory
 from icl_ray.models.compute import accelerate, update
-
-SMALL_MLLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+from icl_ray.models.weights import SMALL_MLLM
 
 
 class ICLSettings(BatchSettings):
@@ -81,8 +79,7 @@ class ICL(Method[ICLSettings]):
 
     @classmethod
     def check(cls, settings: ICLSettings, setup: Setup) -> None:
-        if not setup.frozen:
-            raise UserError("icl needs backbone.frozen=true")
+        setup.require(settings.name, frozen=True)
 
     def grow(self) -> None:
         self.values.grow(self.seen - self.old)

@@ -1,0 +1,3 @@
+from icl_ray.methods.cvt.method import CVT
+
+__all__ = ["CVT"]

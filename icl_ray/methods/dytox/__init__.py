@@ -1,0 +1,3 @@
+from icl_ray.methods.dytox.method import DyTox
+
+__all__ = ["DyTox"]

@@ -1,0 +1,49 @@
+"""ICL's retrieval with a value memory that is solved for, not trained, and so cannot forget."""
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat
+from torch import Tensor
+from torch.nn import functional as F
+
+from icl_ray.data.examples import Batch
+from icl_ray.methods.base import Setup, Task
+from icl_ray.methods.ridge import Ridge, RidgeMethod, RidgeSettings
+from icl_ray.models.compute import accelerate
+from icl_ray.models.weights import SMALL_MLLM
+
+
+class ICLPlusSettings(RidgeSettings):
+    random_features: NonNegativeInt = 4096
+    shrinkage: PositiveFloat = 0.1
+    """The ridge penalty, as a share of the mean eigenvalue of the queries' second moments."""
+
+
+class ICLPlus(RidgeMethod[ICLPlusSettings]):
+    """One pass and no replay: unit queries retrieve class values kept in closed form from second-order statistics."""
+
+    Settings = ICLPlusSettings
+    defaults = {"system2.model": SMALL_MLLM}
+
+    def __init__(self, settings: ICLPlusSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        width = setup.spec.width * setup.spec.tokens(setup.pooling)
+        self.register_buffer("projection", torch.randn(width, settings.random_features))
+        self.memory = Ridge(settings.random_features or width, setup.device)
+
+    def embed(self, batch: Batch) -> Tensor:
+        """The unit query."""
+        tokens = batch.x
+        if self.settings.adapter != "none":
+            tokens = accelerate(lambda pixels: self.backbone.tokens(pixels, self.setup.pooling), batch.x)
+        query = F.normalize(tokens, dim=2).flatten(1)
+        return F.normalize((query @ self.projection).relu() if self.settings.random_features else query)
+
+    def learn(self, task: Task) -> None:
+        self.adapt(task)
+        with torch.no_grad():
+            for batch in task.train.batches(1024 if self.settings.adapter == "none" else 64):
+                self.memory.add(self.embed(batch), batch.y, self.seen)
+        self.memory.solve(self.settings.shrinkage * float(self.memory.gram.diagonal().mean()))
+
+    def scores(self, batch: Batch) -> Tensor:
+        return self.embed(batch) @ self.memory.weights
