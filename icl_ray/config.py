@@ -18,7 +18,7 @@ from icl_ray.settings import Flat, Settings, check_keys, flatten, keys_of, valid
 from icl_ray.system2.settings import System2Settings
 
 _SHORTHANDS = {"method": "method.name", "data": "data.name", "backbone": "backbone.name", "system2": "system2.model"}
-_EMBEDDED: Flat = {"data.name": "digits", "data.train_per_class": 60, "data.test_per_class": 10}
+_EMBEDDED: Flat = {"data.name": "digits", "data.train_per_class": 30, "data.test_per_class": 6}
 
 
 class EvalSettings(Settings):

@@ -44,8 +44,17 @@ def toy_vit(tmp_path_factory):
     torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("toy-vit")
     shape = {"img_size": 16, "patch_size": 8, "embed_dim": 24, "depth": 5, "num_heads": 2}
-    save_file(timm.create_model("vit_tiny_patch16_224", num_classes=0, weight_init="jax", **shape).state_dict(), folder / "model.safetensors")
-    inputs = {"input_size": [3, 16, 16], "interpolation": "bilinear", "mean": [0.5] * 3, "std": [0.5] * 3, "num_classes": 0}
+    save_file(
+        timm.create_model("vit_tiny_patch16_224", num_classes=0, weight_init="jax", **shape).state_dict(),
+        folder / "model.safetensors",
+    )
+    inputs = {
+        "input_size": [3, 16, 16],
+        "interpolation": "bilinear",
+        "mean": [0.5] * 3,
+        "std": [0.5] * 3,
+        "num_classes": 0,
+    }
     config = {"architecture": "vit_tiny_patch16_224", "model_args": shape, "pretrained_cfg": inputs}
     (folder / "config.json").write_text(json.dumps(config))
     return str(folder)

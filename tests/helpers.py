@@ -81,7 +81,10 @@ def toy_settings(base, name, **changes):
     keys, defaults = method_keys({"method.name": name}), find_method(name).defaults
     settings = base | {key: value for key, value in own.items() if key in keys} | {"method.name": name}
     if not defaults.get("backbone.frozen", True):
-        settings |= {"backbone.name": "own" if defaults["backbone.name"] == "own" else "tiny-resnet", "backbone.size": 16}
+        settings |= {
+            "backbone.name": "own" if defaults["backbone.name"] == "own" else "tiny-resnet",
+            "backbone.size": 16,
+        }
     return settings | {f"method.{key.rstrip('_')}": value for key, value in changes.items()}
 
 

@@ -25,7 +25,9 @@ CLEAN = "method:\n  name: er\n  lr: 0.0001\nexperiment: 2024\n"
 )
 def test_a_file_as_people_save_it(tmp_path, content):
     (tmp_path / "run.yaml").write_bytes(content)
-    assert make_config(gather(tmp_path / "run.yaml")) == make_config(gather("method=er", "method.lr=1e-4", "experiment=2024"))
+    assert make_config(gather(tmp_path / "run.yaml")) == make_config(
+        gather("method=er", "method.lr=1e-4", "experiment=2024")
+    )
 
 
 def test_a_duplicate_key_gives_its_line(tmp_path):

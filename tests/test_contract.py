@@ -33,7 +33,9 @@ def watch(job, patch):
     """Records, for each task, the rows read while it is learned and the images stored afterwards."""
     reading, seen, kind = [], [], job.training.learner.method
     for source in (Pixels, Features):
-        patch.setattr(source, "__getitem__", lambda s, rows, get=source.__getitem__: reading.extend(rows) or get(s, rows))
+        patch.setattr(
+            source, "__getitem__", lambda s, rows, get=source.__getitem__: reading.extend(rows) or get(s, rows)
+        )
 
     def learn(method, task, learn=kind.learn):
         reading.clear()

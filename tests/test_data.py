@@ -57,7 +57,7 @@ def test_every_kind_of_picture_gives_the_same_pixels(data):
 
 
 def test_a_picture_past_the_limit_is_refused():
-    with pytest.raises(UserError, match="huge.png is over the limit"):
+    with pytest.raises(UserError, match=r"huge.png is over the limit"):
         decode(saved(Image.new("1", (9000, 9000)), "PNG"), "huge.png")
 
 
@@ -115,7 +115,10 @@ def test_parquet_equals_the_same_pictures_in_folders(folder, tmp_path):
     (tmp_path / "hub/data").mkdir(parents=True)
     for side in ("train", "test"):
         files = sorted(folder.glob(f"{side}/*/*.png"))
-        rows = [{"img": {"bytes": f.read_bytes()}, "fine_label": int(f.parent.name == "cyan"), "coarse_label": 0} for f in files]
+        rows = [
+            {"img": {"bytes": f.read_bytes()}, "fine_label": int(f.parent.name == "cyan"), "coarse_label": 0}
+            for f in files
+        ]
         table = pa.Table.from_pylist(rows, metadata={"huggingface": json.dumps(features)})
         pq.write_table(table, tmp_path / f"hub/data/{side}-00000-of-00001.parquet", row_group_size=3)
     assert contents(tmp_path / "hub") == contents(folder)
@@ -134,7 +137,9 @@ def served(tmp_path):
                 for path, data in files.items():
                     (entry := tarfile.TarInfo(path)).size = len(data)
                     archive.addfile(entry, io.BytesIO(data))
-            return f"http://127.0.0.1:{server.server_port}/{name}", hashlib.md5((tmp_path / name).read_bytes()).hexdigest()
+            return f"http://127.0.0.1:{server.server_port}/{name}", hashlib.md5(
+                (tmp_path / name).read_bytes()
+            ).hexdigest()
 
         yield serve
         server.shutdown()
@@ -166,7 +171,9 @@ def test_cifar_is_downloaded_and_packed(served, home, monkeypatch):
         "meta": pickle.dumps({"fine_label_names": ["apple", "bee"]}),
     }
     sums = {name: hashlib.md5(data).hexdigest() for name, data in files.items()}
-    url, md5 = served(CIFAR100.filename, "w:gz", {f"{CIFAR100.base_folder}/{name}": data for name, data in files.items()})
+    url, md5 = served(
+        CIFAR100.filename, "w:gz", {f"{CIFAR100.base_folder}/{name}": data for name, data in files.items()}
+    )
     lists = {f"{side}_list": [[side, sums[side]]] for side in ("train", "test")}
     for name, value in {"url": url, "tgz_md5": md5, "meta": CIFAR100.meta | {"md5": sums["meta"]}, **lists}.items():
         monkeypatch.setattr(CIFAR100, name, value)

@@ -18,7 +18,9 @@ def test_vmf_loss_by_hand():
     assert vmf_loss(COSINES, LABELS, batch_weights(LABELS, 3, once=True), kappa=2) == pytest.approx(by_hand)
 
 
-@pytest.mark.parametrize(("once", "by_hand"), [(True, (0.4 + 0.7) + (0 + 1.0) + (0.3 + 0)), (False, 1.1 + 2 * 1.0 + 0.3)])
+@pytest.mark.parametrize(
+    ("once", "by_hand"), [(True, (0.4 + 0.7) + (0 + 1.0) + (0.3 + 0)), (False, 1.1 + 2 * 1.0 + 0.3)]
+)
 def test_stabilisation_loss_by_hand(once, by_hand):
     assert stabilisation_loss(COSINES, LABELS, batch_weights(LABELS, 3, once), delta=0.1) == pytest.approx(by_hand / 3)
 

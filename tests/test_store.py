@@ -38,7 +38,9 @@ def test_work_survives_a_kill_and_the_dead_claim_is_taken_over(home):
     assert fill() == KEYS[4:]
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-30], lambda data: data.replace(b"key0key0", b"key0kez0"), lambda _: b""])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-30], lambda data: data.replace(b"key0key0", b"key0kez0"), lambda _: b""]
+)
 def test_a_damaged_shard_is_rebuilt(home, damage):
     fill(KEYS[:4])
     [shard] = home.glob("features/*/*.arrow")

@@ -20,7 +20,14 @@ def weak(base, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("answer", "index"),
-    [("A Tank.", 0), ("a tanker", NO_ANSWER), ("pickup_truck", 2), ("a truck", 1), ("tank or truck", NO_ANSWER), ("c++!", 3)],
+    [
+        ("A Tank.", 0),
+        ("a tanker", NO_ANSWER),
+        ("pickup_truck", 2),
+        ("a truck", 1),
+        ("tank or truck", NO_ANSWER),
+        ("c++!", 3),
+    ],
 )
 def test_reading_an_answer(answer, index):
     assert read_answer(answer, ["tank", "truck", "pickup truck", "c++"]) == index
@@ -42,7 +49,11 @@ def test_the_weight_is_recovered_and_noise_gets_none():
 
     def fitted(count, weight):
         first, evidence = rng.normal(size=(2, count, 3))
-        return weight_for(first, evidence, np.eye(3, dtype=bool)[(2 * (first + weight * evidence) + rng.gumbel(size=(count, 3))).argmax(1)])
+        return weight_for(
+            first,
+            evidence,
+            np.eye(3, dtype=bool)[(2 * (first + weight * evidence) + rng.gumbel(size=(count, 3))).argmax(1)],
+        )
 
     assert fitted(3000, 0.5) == pytest.approx(0.5, abs=0.06)
     assert sum(fitted(100, 0) > 0 for _ in range(100)) <= 3

@@ -40,7 +40,10 @@ class Colourist(Backend):
         for row in names:
             note("asked", ",".join(row))
         means = [np.asarray(image).mean((0, 1)) for image in images]
-        return [[-float(np.linalg.norm(mean - COLOURS[n])) / 30 for n in row] for mean, row in zip(means, names, strict=True)]
+        return [
+            [-float(np.linalg.norm(mean - COLOURS[n])) / 30 for n in row]
+            for mean, row in zip(means, names, strict=True)
+        ]
 
     def generate(self, images, prompts):
         offered = [[name for name in COLOURS if name in prompt] for prompt in prompts]
@@ -56,7 +59,9 @@ class Guesser(Backend):
     can_score = True
 
     def score(self, images, names):
-        seeds = ([zlib.crc32(image.tobytes() + n.encode()) for n in row] for image, row in zip(images, names, strict=True))
+        seeds = (
+            [zlib.crc32(image.tobytes() + n.encode()) for n in row] for image, row in zip(images, names, strict=True)
+        )
         return [[3 * np.random.default_rng(seed).normal() for seed in row] for row in seeds]
 
 

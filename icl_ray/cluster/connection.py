@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 import ray
 from filelock import FileLock
+from ray._private import auto_init_hook
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from icl_ray.errors import UserError, cause
@@ -181,8 +182,8 @@ def _options(variables: dict[str, str]) -> dict[str, Any]:
 
 
 def _disconnect() -> None:
-    if serve := sys.modules.get("ray.serve.context"):
-        serve._set_global_client(None)  # or the next cluster is asked through this one's controller
+    # Ray may have been imported before this package could switch off its automatic start.
+    auto_init_hook.enable_auto_connect = False
     ray.shutdown()
 
 

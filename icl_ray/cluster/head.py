@@ -51,7 +51,7 @@ def other_jobs(dashboard: str) -> int:
 
 
 def _serve() -> None:
-    from icl_ray.cluster.pool import applications
+    from icl_ray.cluster.pool_client import applications
 
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

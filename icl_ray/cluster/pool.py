@@ -1,30 +1,23 @@
-"""The System 2 pool on Ray Serve: starting one, finding one, and asking it."""
+"""The System 2 pool on Ray Serve: starting one, and finding one."""
 
-import logging
 import re
-import time
 import uuid
-from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import ray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from ray import serve
-from ray.serve.exceptions import RayServeException
 
 from icl_ray.cluster.connection import PATIENCE, import_path, nodes
+from icl_ray.cluster.pool_client import PREFIX, Keeper, applications
 from icl_ray.cluster.replica import Replica
-from icl_ray.errors import UserError, cause
+from icl_ray.errors import UserError
 from icl_ray.settings import Settings
-from icl_ray.system2.answers import BATCH, Question
+from icl_ray.system2.answers import BATCH
 from icl_ray.system2.backends import Model
-
-PREFIX = "system2-"
-IN_FLIGHT = 64
-"""Questions that one evaluator keeps open."""
 
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
@@ -56,11 +49,6 @@ class PoolSettings(Settings):
         if self.gpu and self.gpu > 1 and not self.gpu.is_integer():
             raise ValueError("gpu must be a whole number above 1")
         return self
-
-
-def applications() -> dict[str, Any]:
-    logging.getLogger("ray.serve").setLevel(logging.CRITICAL)
-    return {name: app for name, app in serve.status().applications.items() if name.startswith(PREFIX)}
 
 
 def details() -> dict[str, Any]:
@@ -111,22 +99,19 @@ def deploy(name: str, model: Model, settings: PoolSettings) -> None:
     serve.run_many([target], wait_for_applications_running=False)
 
 
-def wake(name: str, timeout: float = PATIENCE) -> float:
-    """Wait until a replica is running, and so holds its resources. Returns its GPUs."""
-    return PoolClient(name, timeout).call("ping", [()])[0]
-
-
-def reserve(name: str, timeout: float) -> float:
-    """As `wake`, but a pool that does not come is left for each run to report: System 1 can do without it."""
-    with suppress(RuntimeError, TimeoutError):
-        return wake(name, timeout)
-    return 0
-
-
-def nudge(name: str) -> None:
-    """Count as traffic, so that the pool does not give its resources away while runs may still need it."""
-    with suppress(RayServeException):
-        serve.get_app_handle(name).ping.remote()
+@contextmanager
+def awake(name: str, timeout: float = PATIENCE) -> Iterator[float]:
+    """Within the block a replica is running, and so holds its resources. Yields its GPUs."""
+    keeper = ray.remote(Keeper).options(num_cpus=0).remote()
+    try:
+        try:
+            gpus = ray.get(keeper.wake.remote(name, timeout))
+        except ray.exceptions.RayTaskError as error:
+            raise ConnectionError(str(error.cause)) from None
+        keeper.keep_awake.remote(name)
+        yield gpus
+    finally:
+        ray.kill(keeper)
 
 
 @contextmanager
@@ -142,46 +127,3 @@ def pool_for(model: Model) -> Iterator[str]:
         yield name
     finally:
         serve.delete(name, _blocking=False)
-
-
-class PoolClient:
-    """Asks the pool. Questions whose replica died, or that met a full queue, are sent again."""
-
-    def __init__(self, name: str, timeout: float) -> None:
-        self.name, self.timeout = name, timeout
-
-    def __call__(self, questions: list[Question]) -> list[Any]:
-        return self.call("ask", [(question,) for question in questions])
-
-    def call(self, method: str, requests: list[tuple[Any, ...]]) -> list[Any]:
-        todo, answers = deque(range(len(requests))), {}
-        sent: deque[tuple[int, Any]] = deque()
-        heard = time.monotonic()
-        while len(answers) < len(requests):
-            try:
-                remote = getattr(serve.get_app_handle(self.name), method).remote if todo else None
-                while remote and todo and len(sent) < IN_FLIGHT:
-                    sent.append((todo[0], remote(*requests[todo[0]])))
-                    todo.popleft()
-                answers[sent[0][0]] = sent[0][1].result(timeout_s=min(2, self.timeout))
-                sent.popleft()
-                heard = time.monotonic()
-                continue
-            except TimeoutError:
-                pass
-            except (RayServeException, ray.exceptions.RayError) as error:
-                if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(error.cause, RayServeException):
-                    raise RuntimeError(cause(error.cause)) from None
-                if sent:
-                    todo.append(sent.popleft()[0])
-                time.sleep(0.1)
-            self._check(time.monotonic() - heard)
-        return [answers[index] for index in range(len(requests))]
-
-    def _check(self, silence: float) -> None:
-        app = applications().get(self.name) if silence > 2 else None
-        for deployment in app.deployments.values() if app else ():
-            if "failed to start" in deployment.message:
-                raise RuntimeError(f"the model did not load: {deployment.message.strip().splitlines()[-1]}")
-        if silence > self.timeout:
-            raise TimeoutError(f"the pool was silent for {self.timeout:g} s")

@@ -7,7 +7,8 @@ from ray import serve
 
 from icl_ray.cluster.connection import Cluster, local_head
 from icl_ray.cluster.head import other_jobs, start_head, stop_head
-from icl_ray.cluster.pool import PoolSettings, applications, deploy, details, shared_name, wake
+from icl_ray.cluster.pool import PoolSettings, awake, deploy, details, shared_name
+from icl_ray.cluster.pool_client import applications
 from icl_ray.errors import UserError
 from icl_ray.files import shipped
 from icl_ray.models.weights import SMALL_MLLM
@@ -42,8 +43,8 @@ def serve_up(*sources: Source) -> list[dict[str, Any]]:
             deploy(name, model, config.pool)
             try:
                 if config.pool.min_replicas:
-                    wake(name)
-            except (RuntimeError, TimeoutError) as error:
+                    cluster.enter_context(awake(name))
+            except ConnectionError as error:
                 serve.delete(name)
                 raise UserError(f"the pool did not start: {error}") from None
         return _status()

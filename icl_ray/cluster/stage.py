@@ -1,8 +1,8 @@
 """A connected cluster, with the pools that some jobs need and room for those jobs beside them."""
 
 import tempfile
-import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ class Stage:
         temporary = tempfile.TemporaryDirectory(dir=home() / "spool", ignore_cleanup_errors=True)
         self.jobs, self.pools, self.folder = jobs, cluster.pools, Path(cluster.enter_context(temporary))
         cluster.check_paths({self.folder, *(job.config.data.path for job in jobs if job.config.data.path)})
-        self.private, self._nudged, pool_gpus = cluster.private, time.monotonic(), 0.0
+        self.private, pool_gpus = cluster.private, 0.0
         for identity, model in {job.model.identity: job.model for job in jobs if job.model}.items():
             from icl_ray.cluster import pool
 
@@ -32,17 +32,11 @@ class Stage:
                 self.pools[identity] = cluster.enter_context(pool.pool_for(model))
             if model.device == "cuda" or self.pools[identity] == pool.shared_name(model):
                 # The pool takes its share first, or trainers could hold everything and wait on it for ever.
-                pool_gpus += pool.reserve(self.pools[identity], max(job.config.system2.timeout for job in jobs))
+                with suppress(ConnectionError):  # each run will report it, and keep System 1's results
+                    timeout = max(job.config.system2.timeout for job in jobs)
+                    pool_gpus += cluster.enter_context(pool.awake(self.pools[identity], timeout))
         self.capacity = Capacity(parallel, pool_gpus)
 
     def order(self, share: Share) -> dict[str, Any]:
         """What every worker of that size needs to know."""
         return {"pools": self.pools, "path": import_path(), "cpu": share.cpu, "workers": share.workers}
-
-    def keep_pools_awake(self) -> None:
-        if self.pools and time.monotonic() - self._nudged > 5:
-            from icl_ray.cluster.pool import nudge
-
-            self._nudged = time.monotonic()
-            for name in self.pools.values():
-                nudge(name)

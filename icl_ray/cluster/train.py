@@ -68,7 +68,6 @@ class _Crew:
             for index in outcomes.keys() & self.open:
                 self.open.remove(index)
                 yield index, outcomes[index]
-            self.stage.keep_pools_awake()
             time.sleep(0.1)
         for slot in slots:  # a trainer that is cut off leaves its resources reserved on a cluster that lives on
             slot.join(0 if self.stage.private else 30)

@@ -67,17 +67,6 @@ class _Feeder(Searcher):
         return {}
 
 
-class _KeepAwake(tune.Callback):
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
-
-    def on_step_end(self, **_: Any) -> None:
-        self.stage.keep_pools_awake()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
-
-
 def run_trials(stage: Stage, count: int, trials: Iterator[tuple[int, list[Job]]], ended: Ended, stopping: bool) -> None:
     """`trials` yields each trial's number and jobs; `count` is about how many there will be."""
     share = max((stage.capacity.share(job, count) for job in stage.jobs), key=lambda share: (share.gpu, share.cpu))
@@ -99,7 +88,6 @@ def run_trials(stage: Stage, count: int, trials: Iterator[tuple[int, list[Job]]]
                 name="trials",
                 storage_path=str(stage.folder),
                 verbose=0,
-                callbacks=[_KeepAwake(stage)],
                 failure_config=tune.FailureConfig(max_failures=2),
             ),
         ).fit()

@@ -48,7 +48,7 @@ def redeem(
         if job.identity != ticket["identity"]:
             raise UserError("the worker's code, PyTorch version or data differ from the driver's")
         if job.model:
-            from icl_ray.cluster.pool import PoolClient
+            from icl_ray.cluster.pool_client import PoolClient
 
             pool = PoolClient(order["pools"][job.model.identity], job.config.system2.timeout)
         execute(job, pool, progress, lambda task: evaluated(job, task) if evaluated else None)

@@ -23,6 +23,10 @@ class Batch(dict[str, Tensor]):
     def take(self, rows: Tensor | slice) -> "Batch":
         return Batch({name: tensor[rows] for name, tensor in self.items()})
 
+    def sample(self, count: int) -> "Batch":
+        """Up to `count` rows without replacement."""
+        return self.take(torch.randperm(len(self.y))[:count]) if self else self
+
     def to(self, device: torch.device) -> "Batch":
         return Batch({name: tensor.to(device, non_blocking=device.type == "cuda") for name, tensor in self.items()})
 

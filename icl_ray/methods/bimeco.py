@@ -4,7 +4,6 @@ import copy
 from math import ceil
 from typing import Literal
 
-import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
@@ -41,15 +40,14 @@ class BiMeCo(ExemplarMethod[BiMeCoSettings]):
     def grow(self) -> None:
         self.net.head.grow(self.seen - self.old)
 
-    def draw(self, count: int) -> Batch:
-        return self.buffer.contents.take(torch.randperm(len(self.buffer))[:count])
-
     def loss(self, batch: Batch) -> Tensor:
         if not self.old:
             return super().loss(batch)
         count, settings = len(batch.y), self.settings
-        short = batch + self.draw(count)
-        long = batch.take(slice(max(1, count * (self.seen - self.old) // self.seen))) + self.draw(count)
+        short = batch + self.buffer.contents.sample(count)
+        long = batch.take(slice(max(1, count * (self.seen - self.old) // self.seen))) + self.buffer.contents.sample(
+            count
+        )
         x, split = self.augment((short + long).x), len(short.y)
         short_features, long_features = self.short_term.backbone(x), self.net.backbone(x)
         return (

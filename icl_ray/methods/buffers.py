@@ -22,8 +22,7 @@ class Buffer(nn.Module):
         return Batch({name: rows[: self.size] for name, rows in self.named_buffers() if self.size})
 
     def sample(self, count: int) -> Batch:
-        """Up to `count` rows without replacement."""
-        return self.contents.take(torch.randperm(self.size)[:count]) if self.size else Batch()
+        return self.contents.sample(count)
 
     def append(self, batch: Batch) -> None:
         self.write(batch, {self.size + row: row for row in range(len(batch.y))})

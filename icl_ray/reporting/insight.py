@@ -36,7 +36,7 @@ def spectra(groups: list[Group], titles: dict[str, str]) -> Iterator[Plot]:
             curve = spectrum(arrays["first_embeddings"].astype(float), arrays["first_embedding_labels"])
             curve = curve[: np.searchsorted(curve, 0.999) + 1]
             axes.plot(np.arange(len(curve)) + 1, curve, "-" if group.config["method.cwd"] else "--", label=group.label)
-        caption = f"Share of each class's variance in its top k directions after the first task of {titles[shown[0].problem]}."
+        caption = f"Share of a class's variance in k directions, after the first task of {titles[shown[0].problem]}."
         yield Plot("spectrum", caption, finish(axes))
 
 
@@ -61,7 +61,7 @@ def embeddings(groups: list[Group], titles: dict[str, str]) -> Iterator[Plot]:
             )
         axes.set(xticks=[], yticks=[])
         axes.set_title(fill(group.label, 64), fontsize=10)
-        caption = f"t-SNE of queries (dots) and value memory (stars) {'with' if em else 'without'} EM: {titles[group.problem]}."
+        caption = f"t-SNE of queries and values (stars) {'with' if em else 'without'} EM: {titles[group.problem]}."
         yield Plot("tsne-em" if em else "tsne-no-em", caption, finish(axes))
 
 

@@ -26,6 +26,15 @@ class QueryMemory(nn.Module):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
                 nn.init.zeros_(layer.bias)
 
+    @torch.no_grad()
+    def keep_geometry(self) -> None:
+        """Make the class MLP a rotation of its input, as GELU(x) − GELU(−x) = x. Narrower layers project instead."""
+        first, second = self.classes[0].get_parameter("weight"), self.classes[2].get_parameter("weight")
+        half = len(first) // 2
+        first[half : 2 * half] = -nn.init.orthogonal_(first[:half])
+        second[:, :half] = nn.init.orthogonal_(second.new_empty(len(second), half))
+        second[:, half : 2 * half] = -second[:, :half]
+
     def forward(self, tokens: Tensor) -> Tensor:
         classes = self.classes(tokens)
         attended, _ = self.attention(self.query(classes), tokens, self.value(tokens), need_weights=False)
@@ -44,6 +53,13 @@ class ValueMemory(nn.Module):
         self.requires_grad_(False)
         self.tasks.append(torch.randn(1, self.task_dim))
         self.classes.append(torch.randn(classes, self.class_dim))
+
+    @torch.no_grad()
+    def point(self, directions: Tensor) -> None:
+        """Set the newest values along those directions, at the length of a random draw."""
+        values = F.normalize(directions) * (self.task_dim + self.class_dim) ** 0.5
+        self.tasks[-1].copy_(values[:, : self.task_dim].mean(0))
+        self.classes[-1].copy_(values[:, self.task_dim :])
 
     def forward(self) -> Tensor:
         """A unit vector for each class seen."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from icl_ray.data.examples import Batch
 from icl_ray.methods.base import BatchSettings, Input, Method, Setup, Task, trainable
 from icl_ray.methods.buffers import BalancedReservoir
+from icl_ray.methods.exemplars import Exemplars, class_means, embed_all
 from icl_ray.methods.icl.losses import batch_weights, stabilisation_loss, vmf_loss
 from icl_ray.methods.icl.memory import QueryMemory, ValueMemory
 from icl_ray.models.compute import accelerate, update
@@ -24,6 +25,9 @@ class ICLSettings(BatchSettings):
     """Replayed images a step, from the second task on."""
     buffer: NonNegativeInt = 500
     """Replay capacity in images."""
+    selection: Literal["reservoir", "herding"] = "reservoir"
+    """How each class's share of the buffer is filled: at random, or with the images that best keep its mean.
+    A buffer with fewer places than there are classes is always a reservoir."""
     kappa: PositiveFloat = 1.0
     """κ, the concentration: it multiplies the cosine."""
     lambda_: NonNegativeFloat = Field(0.1, alias="lambda")
@@ -34,6 +38,8 @@ class ICLSettings(BatchSettings):
     """Whether a class counts once (the paper), or once for each of its images in the batch (the authors' code)."""
     em: bool = True
     """Update value and query memory in turn. Otherwise both take one step together, on every batch."""
+    start: Literal["random", "features"] = "random"
+    """`features` starts the class MLP as a rotation, and new values at the mean direction of their class's queries."""
     e_steps: NonNegativeInt = 60
     """Batches of each task on which the value memory learns."""
     lr: PositiveFloat = 1e-4
@@ -52,13 +58,28 @@ class ICLSettings(BatchSettings):
     """d_τ."""
 
 
+_FAST = {  # chosen on validation data; docs/icl.md gives the trials
+    "second_view": False,
+    "start": "features",
+    "selection": "herding",
+    "kappa": 32,
+    "lambda": 0.01,
+    "lr": 2e-5,
+    "batch_size": 50,
+    "replay_batch": 50,
+    "hidden": 1536,
+    "attention": 128,
+    "task_dim": 64,
+}
+
+
 class ICL(Method[ICLSettings]):
     """Interactive Continual Learning: query and value memory on a frozen ViT, trained by EM with replay."""
 
     Settings = ICLSettings
     defaults = {"system2.model": SMALL_MLLM}
     presets = {
-        "fast": {"method.second_view": False},
+        "fast": {f"method.{key}": value for key, value in _FAST.items()},
         "paper": {"backbone.pooling": "all", "system2.rule": "paper", "eval.batch_size": 10},
     }
 
@@ -67,8 +88,11 @@ class ICL(Method[ICLSettings]):
         self.queries = QueryMemory(
             setup.spec.width, settings.hidden, settings.attention, settings.class_dim, settings.task_dim
         ).to(setup.device)
+        if settings.start == "features":
+            self.queries.keep_geometry()
         self.values = ValueMemory(settings.class_dim, settings.task_dim)
-        self.buffer = BalancedReservoir(settings.buffer)
+        herding = settings.selection == "herding" and settings.buffer >= setup.classes
+        self.buffer = Exemplars() if herding else BalancedReservoir(settings.buffer)
         # Adam keeps separate moments for each tensor, so one optimiser with two groups is the paper's two.
         self.optimizer = torch.optim.Adam(self.queries.parameters(), settings.lr, fused=True)
         self.steps = 0
@@ -87,10 +111,16 @@ class ICL(Method[ICLSettings]):
         self.steps = 0
 
     def learn(self, task: Task) -> None:
+        if self.settings.start == "features":
+            queries = embed_all(task.train, self.embed)
+            self.values.point(class_means(queries, task.train.labels, range(self.old, self.seen)))
+        if isinstance(self.buffer, Exemplars):
+            self.buffer.herd(task.train, lambda batch: batch.x.mean(1), self.settings.buffer // self.seen)
         task.fit(task.train, self.step, epochs=self.settings.epochs, batch_size=self.settings.batch_size)
 
     def step(self, batch: Batch) -> Tensor:
-        parts = [batch, self.buffer.sample(self.settings.replay_batch)] if self.old and self.buffer.size else [batch]
+        replayed = self.buffer.contents.sample(self.settings.replay_batch) if self.old else None
+        parts = [batch, replayed] if replayed else [batch]
         views = [name for name in ("x", "view") if name in batch]
         labels = [part.y.repeat(len(views)) for part in parts]
         queries = accelerate(self.queries, torch.cat([part[view] for part in parts for view in views]))
@@ -100,7 +130,8 @@ class ICL(Method[ICLSettings]):
             loss = update(self.loss(queries, self.values().detach(), labels), self.optimizer, self.queries.parameters())
         else:
             loss = update(self.loss(queries, self.values(), labels), self.optimizer)
-        self.buffer.offer(batch)
+        if isinstance(self.buffer, BalancedReservoir):
+            self.buffer.offer(batch)
         self.steps += 1
         return loss
 

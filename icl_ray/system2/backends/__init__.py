@@ -13,6 +13,9 @@ from icl_ray.plugins import available, normal_name, resolve
 from icl_ray.settings import Settings
 from icl_ray.sources import source_hash
 
+REMEMBERED_NAMES = 50_000
+"""What a back end works out for a class name alone is kept for at most so many names."""
+
 _BUILT_IN = {
     "mllm": "icl_ray.system2.backends.mllm:MultimodalLLM",
     "contrastive": "icl_ray.system2.backends.contrastive:ContrastiveScorer",

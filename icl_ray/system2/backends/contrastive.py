@@ -9,10 +9,9 @@ from torch.nn import functional as F
 
 from icl_ray.hardware import DTYPES
 from icl_ray.models.weights import find_weights, quiet_transformers
-from icl_ray.system2.backends import HubBackend, Model
+from icl_ray.system2.backends import REMEMBERED_NAMES, HubBackend, Model
 
 CAPTION = "a photo of a {name}."
-REMEMBERED_NAMES = 50_000
 
 
 class ContrastiveScorer(HubBackend):

@@ -12,11 +12,12 @@ from icl_ray.errors import UserError
 from icl_ray.files import read_json
 from icl_ray.hardware import DTYPES
 from icl_ray.models.weights import find_weights, quiet_transformers
-from icl_ray.system2.backends import HubBackend, Model, ModelSettings
+from icl_ray.system2.backends import REMEMBERED_NAMES, HubBackend, Model, ModelSettings
 
 QUESTION = "What is in this image?"
 ANSWER = " This is a photo of {article} {name}"
 NEW_TOKENS = 32
+BLANK = Image.new("RGB", (224, 224), (128, 128, 128))
 
 
 class MultimodalLLM(HubBackend):
@@ -34,6 +35,7 @@ class MultimodalLLM(HubBackend):
             dtype=DTYPES[model.precision],
             device_map="auto" if model.device == "cuda" else None,  # spans all the GPUs of the replica
         )
+        self.priors: dict[str, float] = {}
         self.options: dict[str, Any] = {"padding": True, "padding_side": "left"}
         if tile := getattr(self.processor.image_processor, "max_image_size", None):
             self.options |= {"do_image_splitting": False, "size": tile}  # one tile, not 17 of an enlarged image
@@ -51,18 +53,27 @@ class MultimodalLLM(HubBackend):
         tokens = self.network.generate(**inputs, max_new_tokens=NEW_TOKENS, do_sample=False)
         return self.processor.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
-    @torch.inference_mode()
     def score(self, images: Sequence[Image.Image], names: Sequence[Sequence[str]]) -> list[list[float]]:
+        """How much likelier the image makes each name than a blank one does, which cancels the name's own rarity."""
+        if len(self.priors) > REMEMBERED_NAMES:
+            self.priors.clear()
+        if new := sorted({name for row in names for name in row} - self.priors.keys()):
+            for some in (new[start : start + 128] for start in range(0, len(new), 128)):
+                self.priors.update(zip(some, self.likelihoods([BLANK], [some])[0], strict=True))
         # Images of one size give prompts of one length, so each model's own position ids hold without padding.
         groups = defaultdict(list)
         for index, image in enumerate(images):
             groups[None if "size" in self.options else image.size].append(index)
         scores: dict[int, list[float]] = {}
         for group in groups.values():
-            scores |= zip(group, self._score([images[i] for i in group], [names[i] for i in group]), strict=True)
-        return [scores[index] for index in range(len(images))]
+            scores |= zip(group, self.likelihoods([images[i] for i in group], [names[i] for i in group]), strict=True)
+        return [
+            [score - self.priors[name] for score, name in zip(scores[i], row, strict=True)]
+            for i, row in enumerate(names)
+        ]
 
-    def _score(self, images: Sequence[Image.Image], names: Sequence[Sequence[str]]) -> list[list[float]]:
+    @torch.inference_mode()
+    def likelihoods(self, images: Sequence[Image.Image], names: Sequence[Sequence[str]]) -> list[list[float]]:
         """Each image and the question are read once; its names continue from that cache."""
         prompt = self.network(**self._inputs(images, [QUESTION] * len(images)), use_cache=True, logits_to_keep=1)
         width = max(map(len, names))
@@ -74,7 +85,7 @@ class MultimodalLLM(HubBackend):
         ids = self.processor.tokenizer(answers, add_special_tokens=False, split_special_tokens=True)["input_ids"]
         targets = pad_sequence([torch.tensor(row) for row in ids], True, -100).to(self.network.device)
         prompt.past_key_values.batch_repeat_interleave(width)
-        rest = self.network(input_ids=targets[:, :-1].clamp(min=0), past_key_values=prompt.past_key_values)
+        rest = self.network(input_ids=targets[:, :-1].clamp(min=0), cache=prompt.past_key_values)
         logits = torch.cat([prompt.logits.repeat_interleave(width, 0), rest.logits], 1).float()
         surprise = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
         totals = (-surprise.view(len(images), width, -1).sum(2)).tolist()
