@@ -23,7 +23,15 @@ from icl_ray.files import home, read_json
 PATIENCE = 1200.0
 """Seconds to wait for resources that the cluster does not give: time enough for an autoscaler to add a node."""
 
-_PASSED_ON = ("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT")
+_PASSED_ON = (
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S",
+    "RAY_ENABLE_AUTO_CONNECT",
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_HUB_OFFLINE",
+    "HF_ENDPOINT",
+)
 
 
 class Cluster(ExitStack):
@@ -33,7 +41,6 @@ class Cluster(ExitStack):
         super().__init__()
         self.address = address if (address := os.environ.get("RAY_ADDRESS")) != "local" else None
         self.remote = bool(self.address) or ray.is_initialized()
-        self.private = False
         self.pools: dict[str, str] = {}
         """The names of the System 2 pools in use, by the model's identity."""
 
@@ -46,7 +53,6 @@ class Cluster(ExitStack):
             self.enter_context(_attached(head["address"], private_token()))
         else:
             self.enter_context(embedded())
-            self.private = True
 
     def pick(self, device: Any, precision: Any) -> tuple[str, str]:
         """The device and precision for this cluster's workers, which need not be like this machine."""
@@ -85,6 +91,12 @@ class Cluster(ExitStack):
 
 def nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
+
+
+def beside_driver() -> dict[str, Any]:
+    """Options for a helper actor that takes no CPU and does not die with a worker node."""
+    node = ray.get_runtime_context().get_node_id()
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
 
 
 def adopt_path(entries: list[str]) -> None:

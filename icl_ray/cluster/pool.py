@@ -11,7 +11,7 @@ import ray
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from ray import serve
 
-from icl_ray.cluster.connection import PATIENCE, import_path, nodes
+from icl_ray.cluster.connection import PATIENCE, beside_driver, import_path, nodes
 from icl_ray.cluster.pool_client import PREFIX, Keeper, applications
 from icl_ray.cluster.replica import Replica
 from icl_ray.errors import UserError
@@ -102,7 +102,7 @@ def deploy(name: str, model: Model, settings: PoolSettings) -> None:
 @contextmanager
 def awake(name: str, timeout: float = PATIENCE) -> Iterator[float]:
     """Within the block a replica is running, and so holds its resources. Yields its GPUs."""
-    keeper = ray.remote(Keeper).options(num_cpus=0).remote()
+    keeper = ray.remote(Keeper).options(**beside_driver()).remote()
     try:
         try:
             gpus = ray.get(keeper.wake.remote(name, timeout))

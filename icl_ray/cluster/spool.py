@@ -29,6 +29,10 @@ class Spool:
                 return int(path.stem), read_json(path.rename(self.folder / slot / path.name))
         return None
 
+    def used(self, slot: str) -> bool:
+        """Whether its worker got as far as asking for a ticket."""
+        return (self.folder / slot).is_dir()
+
     def held(self, slot: str = "slot-*") -> list[int]:
         return sorted(int(path.stem) for path in self.folder.glob(f"{slot}/*.json"))
 

@@ -24,7 +24,7 @@ class Stage:
         temporary = tempfile.TemporaryDirectory(dir=home() / "spool", ignore_cleanup_errors=True)
         self.jobs, self.pools, self.folder = jobs, cluster.pools, Path(cluster.enter_context(temporary))
         cluster.check_paths({self.folder, *(job.config.data.path for job in jobs if job.config.data.path)})
-        self.private, pool_gpus = cluster.private, 0.0
+        pool_gpus = 0.0
         for identity, model in {job.model.identity: job.model for job in jobs if job.model}.items():
             from icl_ray.cluster import pool
 

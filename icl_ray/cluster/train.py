@@ -1,21 +1,21 @@
 """Running jobs on Ray Train. Starting a trainer is slow, so each one stays and takes job after job."""
 
+import itertools
 import tempfile
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import ray.train
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+import ray
 
-from icl_ray.cluster.connection import PATIENCE
+from icl_ray.cluster.connection import PATIENCE, beside_driver
 from icl_ray.cluster.resources import Share
 from icl_ray.cluster.spool import Spool
 from icl_ray.cluster.stage import Stage
-from icl_ray.cluster.worker import ticket, work
+from icl_ray.cluster.trainers import Foreman
+from icl_ray.cluster.worker import ticket
 from icl_ray.errors import cause
 from icl_ray.job import Job
 from icl_ray.progress import Watcher
@@ -46,6 +46,8 @@ class _Crew:
     def __init__(self, stage: Stage, share: Share, jobs: dict[int, Job]) -> None:
         self.stage, self.share, self.open = stage, share, set(jobs)
         self.spool = Spool(Path(tempfile.mkdtemp(dir=stage.folder)))
+        self.trainers: dict[Any, str] = {}
+        self.numbers, self.false_starts = itertools.count(), 0
         self.deaths: Counter[int] = Counter()
         self.trouble = f"the cluster did not give {share} in {PATIENCE / 60:.0f} minutes"
         for index, job in jobs.items():
@@ -53,56 +55,48 @@ class _Crew:
 
     def run(self, watcher: Watcher) -> Iterator[tuple[int, dict[str, Any]]]:
         count = min(len(self.open), self.stage.capacity.slots(self.share))
-        slots = [threading.Thread(target=self._slot, args=(f"slot-{n}",), daemon=True) for n in range(count)]
-        for slot in slots:
-            slot.start()
-        busy = time.monotonic()
-        while self.open:
-            alive, running = any(slot.is_alive() for slot in slots), self.spool.held()
-            busy = time.monotonic() if running else busy
-            outcomes = self.spool.collect()
-            for index in {*running, *outcomes} & self.open:
-                self.spool.progress(index).relay(watcher(index))
-            if not alive or time.monotonic() - busy > PATIENCE:
-                outcomes = {index: {"error": self.trouble} for index in self.open} | outcomes
-            for index in outcomes.keys() & self.open:
-                self.open.remove(index)
-                yield index, outcomes[index]
-            time.sleep(0.1)
-        for slot in slots:  # a trainer that is cut off leaves its resources reserved on a cluster that lives on
-            slot.join(0 if self.stage.private else 30)
+        self.foreman = ray.remote(Foreman).options(max_concurrency=count, **beside_driver()).remote()
+        try:
+            busy = time.monotonic()
+            while self.open:
+                self._bury()
+                waiting = len(self.spool.waiting())
+                for _ in range(min(waiting, count - len(self.trainers)) if self.false_starts < DEATHS * count else 0):
+                    self._hire()
+                running, outcomes = self.spool.held(), self.spool.collect()
+                busy = time.monotonic() if running or outcomes else busy
+                for index in {*running, *outcomes} & self.open:
+                    self.spool.progress(index).relay(watcher(index))
+                if not self.trainers or time.monotonic() - busy > PATIENCE:
+                    outcomes = {index: {"error": self.trouble} for index in self.open} | outcomes
+                for index in sorted(outcomes.keys() & self.open):
+                    self.open.remove(index)
+                    yield index, outcomes[index]
+                time.sleep(0.1 if self.open else 0)
+            if self.trainers:  # one that is cut off keeps its resources until the driver disconnects
+                ray.wait(list(self.trainers), num_returns=len(self.trainers), timeout=30)
+        finally:
+            ray.kill(self.foreman)
 
-    def _slot(self, slot: str) -> None:
-        idle_failures, attempt = 0, 0
-        while self.open and self.spool.waiting() and idle_failures < DEATHS:
-            attempt += 1
-            waiting = len(self.spool.waiting())
+    def _hire(self) -> None:
+        slot = f"slot-{next(self.numbers)}"
+        order = self.stage.order(self.share) | {"spool": str(self.spool.folder), "slot": slot}
+        self.trainers[self.foreman.fit.remote(f"trainer-{slot}", order, self.share.gpu)] = slot
+
+    def _bury(self) -> None:
+        """Put back the job of each trainer that lost a worker or a node."""
+        for ended in (
+            ray.wait(list(self.trainers), num_returns=len(self.trainers), timeout=0)[0] if self.trainers else ()
+        ):
+            slot = self.trainers.pop(ended)
             try:
-                self._trainer(slot, attempt).fit()
-            except Exception as error:  # a worker or its node died
+                ray.get(ended)
+            except ray.exceptions.RayError as error:
                 self.trouble = f"its worker died ({cause(error)[-300:]})"
-                idle_failures += len(self.spool.waiting()) == waiting
-                for index in self.spool.held(slot):
-                    self.deaths[index] += 1
-                    if self.deaths[index] < DEATHS:
-                        self.spool.give_back(slot, index)
-                    else:
-                        self.spool.close(slot, index, {"error": self.trouble})
-
-    def _trainer(self, slot: str, attempt: int) -> Any:
-        share, folder = self.share, str(self.spool.folder)
-        order = self.stage.order(share) | {"spool": folder, "slot": slot}
-        resources = {"CPU": share.cpu} | ({"GPU": share.gpu} if share.gpu else {})
-        options = {
-            "train_loop_config": order,
-            "scaling_config": ray.train.ScalingConfig(
-                num_workers=share.workers, use_gpu=bool(share.gpu), resources_per_worker=resources
-            ),
-            "run_config": ray.train.RunConfig(name=f"trainer-{slot}-{attempt}", storage_path=folder),
-        }
-        if share.workers == 1:  # it needs no process group, and its controller then starts without PyTorch
-            return DataParallelTrainer(work, **options)
-        from ray.train.torch import TorchConfig, TorchTrainer
-
-        # NCCL cannot put two workers on one GPU.
-        return TorchTrainer(work, torch_config=TorchConfig(backend="nccl" if share.gpu == 1 else "gloo"), **options)
+                self.false_starts += not self.spool.used(slot)
+            for index in self.spool.held(slot):
+                self.deaths[index] += 1
+                if self.deaths[index] < DEATHS:
+                    self.spool.give_back(slot, index)
+                else:
+                    self.spool.close(slot, index, {"error": self.trouble})
