@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
+import requests
 import torch
 from PIL import Image
 
@@ -153,6 +155,11 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def answers(url):
+    with suppress(requests.ConnectionError):
+        return requests.get(url).ok
 
 
 def marked_processes(mark):

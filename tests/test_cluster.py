@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import requests
-from helpers import cli, free_port, plan, run, start, toy_settings, wait_until, words
+from helpers import answers, cli, free_port, plan, run, start, toy_settings, wait_until, words
 from toy_plugins import notes
 
 import icl_ray
@@ -45,7 +44,7 @@ def cluster(tmp_path_factory):
             nodes.add = lambda: nodes.add_node(**size)
             nodes.add(), nodes.add()
         try:
-            wait_until(lambda: _answers(f"http://127.0.0.1:{port}/health"))
+            wait_until(lambda: answers(f"http://127.0.0.1:{port}/health"))
             patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
             patch.setenv("RAY_ADDRESS", nodes.address)
             yield nodes
@@ -54,11 +53,6 @@ def cluster(tmp_path_factory):
             for process in [*server.children(recursive=True), server]:
                 with suppress(psutil.Error):
                     process.kill()
-
-
-def _answers(url):
-    with suppress(requests.ConnectionError):
-        return requests.get(url).ok
 
 
 def test_a_grid_survives_a_killed_node_and_a_killed_driver(cluster, base, tmp_path):

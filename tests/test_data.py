@@ -223,3 +223,20 @@ def test_each_image_gets_its_own_augmentation(step):
     result = augment(batch, [step])
     assert result.shape == batch.shape and len(result.unique(dim=0)) > 1
     assert result.dtype == torch.uint8 or 0 <= result.min() <= result.max() <= 1.0001
+
+
+def test_imagenet_subsets_and_tiny_imagenet_from_a_users_copy(tmp_path):
+    data = encode(GREY)
+    for path in (
+        tmp_path / f"imagenet/{side}/c{label:03}/a.JPEG" for side in ("train", "val") for label in range(1000)
+    ):
+        path.parent.mkdir(parents=True)
+        path.write_bytes(data)
+    first, drawn = (contents(tmp_path / "imagenet", name=name)[0] for name in ("imagenet-100", "imagenet-100-1993"))
+    assert first == [f"c{label:03}" for label in range(100)]
+    assert len(drawn) == 100 and {"c054", "c007", "c894", "c512", "c126"} <= set(drawn)
+    for name in ("train/a/images/a_0.JPEG", "train/b/images/b_0.JPEG", "val/images/val_0.JPEG"):
+        (tmp_path / "tiny" / name).parent.mkdir(parents=True)
+        (tmp_path / "tiny" / name).write_bytes(data)
+    (tmp_path / "tiny/val/val_annotations.txt").write_text("val_0.JPEG\tb\t0\t0\t9\t9\n")
+    assert contents(tmp_path / "tiny", name="tiny-imagenet")[:3] == (["a", "b"], [0, 1, 1], [False, False, True])

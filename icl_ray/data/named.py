@@ -8,7 +8,7 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 
-from icl_ray.data.folders import read_folders
+from icl_ray.data.folders import catalog_files, read_folders, visible
 from icl_ray.data.images import Catalog, encode
 from icl_ray.data.packs import Row, packed
 from icl_ray.errors import UserError, cause
@@ -77,5 +77,34 @@ DOWNLOADED: dict[str, Callable[[Progress], Catalog]] = {
     "imagenet-r": _imagenet_r,
 }
 
-FROM_COPY: dict[str, Callable[[Path, Progress], Catalog]] = {}
+
+def _imagenet(choose: Callable[[list[str]], list[str]], root: Path, progress: Progress) -> Catalog:
+    """`train/<wnid>/` and `val/<wnid>/`. Subsets are chosen from the sorted ids of a whole copy."""
+    if not (root / "train").is_dir():
+        raise UserError(f"{root} has no `train` folder of ImageNet classes")
+    ids = [folder.name for folder in visible(root / "train") if folder.is_dir()]
+    if len(ids) != 1000:
+        raise UserError(f"{root / 'train'} has {len(ids)} classes, not ImageNet's 1000; for a subset, drop data.name")
+    if not (root / "val").is_dir():
+        raise UserError(f"{root} has no `val` folder, which holds ImageNet's test images")
+    return read_folders(root, progress, keep=set(choose(ids)))
+
+
+def _tiny_imagenet(root: Path, progress: Progress) -> Catalog:
+    """As its archive unpacks: `train/<wnid>/images/`, and `val/images/` with a file of labels."""
+    if not (labels := root / "val" / "val_annotations.txt").is_file():
+        raise UserError(f"{labels} does not exist; data.path must be the unpacked tiny-imagenet-200")
+    entries = [(path, path.parent.parent.name, False) for path in sorted(root.glob("train/*/images/[!.]*.JPEG"))]
+    lines = (line.split() for line in labels.read_text().splitlines() if line.strip())
+    return catalog_files(
+        root, entries + [(root / "val/images" / name, wnid, True) for name, wnid, *_ in lines], progress
+    )
+
+
+FROM_COPY: dict[str, Callable[[Path, Progress], Catalog]] = {
+    "tiny-imagenet": _tiny_imagenet,
+    "imagenet-100": partial(_imagenet, lambda ids: ids[:100]),
+    "imagenet-100-1993": partial(_imagenet, lambda ids: list(np.random.RandomState(1993).permutation(ids)[:100])),
+    "imagenet-1000": partial(_imagenet, lambda ids: ids),
+}
 """Datasets that are read from the user's copy at `data.path`, in their own layout."""

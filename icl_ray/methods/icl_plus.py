@@ -6,15 +6,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from icl_ray.data.examples import Batch
+from icl_ray.errors import UserError
 from icl_ray.methods.base import Setup, Task
 from icl_ray.methods.ridge import Ridge, RidgeMethod, RidgeSettings
 from icl_ray.models.compute import accelerate
 from icl_ray.models.weights import SMALL_MLLM
 
+WIDEST = 20_000
+
 
 class ICLPlusSettings(RidgeSettings):
-    random_features: NonNegativeInt = 4096
-    shrinkage: PositiveFloat = 0.1
+    random_features: NonNegativeInt = 0
+    shrinkage: PositiveFloat = 0.03
     """The ridge penalty, as a share of the mean eigenvalue of the queries' second moments."""
 
 
@@ -29,6 +32,12 @@ class ICLPlus(RidgeMethod[ICLPlusSettings]):
         width = setup.spec.width * setup.spec.tokens(setup.pooling)
         self.register_buffer("projection", torch.randn(width, settings.random_features))
         self.memory = Ridge(settings.random_features or width, setup.device)
+
+    @classmethod
+    def check(cls, settings: ICLPlusSettings, setup: Setup) -> None:
+        super().check(settings, setup)
+        if (width := settings.random_features or setup.spec.width * setup.spec.tokens(setup.pooling)) > WIDEST:
+            raise UserError(f"icl-plus would keep a square matrix of side {width:,}, and the limit is {WIDEST:,}")
 
     def embed(self, batch: Batch) -> Tensor:
         """The unit query."""

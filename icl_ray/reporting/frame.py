@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from icl_ray.layout import Result
 from icl_ray.reporting.artifacts import Artifacts
 from icl_ray.reporting.client import experiment_id, open_client, search
-from icl_ray.reporting.labels import REPLICATES, distinguish
+from icl_ray.reporting.labels import REPLICATES, comparable, distinguish
 
 PROBLEM = ("data.", "stream.", "eval.split", "protocol")
 """Settings of the problem, not of the method that meets it."""
@@ -98,7 +98,7 @@ def _entries(client: MlflowClient, experiment: str) -> list[Entry]:
         if "data_fingerprint" not in tags or not run.data.params:  # a sweep's parent, or not ours
             continue
         config = {key: _value(text) for key, text in sorted(run.data.params.items()) if not key.startswith(_INCIDENTAL)}
-        config |= {"data.title": tags["dataset"], "data.images": int(tags["images"])}
+        config = comparable(config) | {"data.title": tags["dataset"], "data.images": int(tags["images"])}
         config["data.fingerprint"] = tags["data_fingerprint"][:8]
         status = _STATES.get(run.info.status, "missing")
         status = "incomplete" if status == "failed" and metrics else status

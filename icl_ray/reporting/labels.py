@@ -5,10 +5,16 @@ from collections.abc import Mapping, Sequence
 from statistics import mean, stdev
 from typing import Any
 
-REPLICATES = ("seed", "stream.seed")
-"""Runs that differ only in these are averaged."""
+REPLICATES = ("seed", "stream.seed", "stream.listed")
+"""Runs that differ only in these are averaged, as papers average over seeds and over listed class orders."""
 
 _UNNAMED = ("method.name", "method.preset", "experiment", "backbone.revision", "system2.revision", *REPLICATES)
+
+
+def comparable(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A listed class order counts as one kind of order, and which list it is as a replicate."""
+    listed = isinstance(order := config["stream.order"], list)
+    return {**config, "stream.order": "listed" if listed else order, "stream.listed": order if listed else None}
 
 
 def distinguish(configs: Sequence[Mapping[str, Any]], unnamed: Sequence[str] = ()) -> list[str]:

@@ -1,5 +1,6 @@
 """Results as tables on standard output."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from icl_ray.layout import Result
-from icl_ray.reporting.labels import REPLICATES, distinguish, mean_and_deviation
+from icl_ray.reporting.labels import REPLICATES, comparable, distinguish, mean_and_deviation
 
 _METRICS = {
     "final_accuracy": "Final accuracy",
@@ -85,16 +86,16 @@ def show_results(results: list[Result]) -> None:
     """Mean ± deviation over seeds, for each setting that was run, and then what went wrong."""
     groups: dict[str, list[Result]] = {}
     for result in results:
-        settings = {key: value for key, value in result["config"].items() if key not in REPLICATES}
+        settings = {key: value for key, value in comparable(result["config"]).items() if key not in REPLICATES}
         groups.setdefault(repr(settings), []).append(result)
-    labels = distinguish([group[0]["config"] for group in groups.values()])
+    labels = distinguish([comparable(group[0]["config"]) for group in groups.values()])
     rows = []
     for label, group in zip(labels, groups.values(), strict=True):
         done = [result for result in group if result["status"] == "finished"]
         figures = (mean_and_deviation([result[name] for result in done]) for name in ("class_il", "task_il"))
-        rows.append([label, *figures, f"{len(done)} of {len(group)}"])
-    show_table(["Settings", "Class-IL", "Task-IL", "Seeds done"], rows)
-    for result, label in zip(results, distinguish([result["config"] for result in results]), strict=True):
+        rows.append([label, *figures, ", ".join(f"{n} {s}" for s, n in Counter(r["status"] for r in group).items())])
+    show_table(["Settings", "Class-IL", "Task-IL", "Runs"], rows)
+    for result, label in zip(results, distinguish([comparable(result["config"]) for result in results]), strict=True):
         if result["error"]:
             say(f"{result['status']}: {label}, seed {result['config']['seed']}: {result['error']}")
 
