@@ -39,9 +39,7 @@ with empty_home():
             [Question(catalog.read(row), some) for row, some in zip(rows, names, strict=True)]
         )
         right, seconds = np.argmax(scores, 1) == truth, time.perf_counter() - started
-    print(
-        f"pool: {seconds / len(rows):.2f} s each; {right.sum()}/{len(rows)} right, first {right[:looped].sum()}/{looped}"
-    )
+    print(f"pool: {seconds / len(rows):.2f} s each; {right.sum()}/{len(rows)} first {right[:looped].sum()}/{looped}")
 
     processor, network = (
         AutoProcessor.from_pretrained(model.model),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from icl_ray.config import make_config
-from icl_ray.errors import IncompleteRun, RunFailed
+from icl_ray.errors import IncompleteRun, RunFailed, UserError
 from icl_ray.layout import Result
 from icl_ray.methods.registry import find_method, method_paths
 from icl_ray.settings import Source, gather
@@ -15,7 +15,10 @@ def run(*sources: Source, local: bool = False, force: bool = False, quiet: bool 
     `sources` are YAML files, `key=value` words and mappings, and `settings` is one more mapping; later ones win.
     `local` runs in this process without Ray. `force` trains again although the same run has finished.
     """
-    config = make_config(gather(*sources, settings))
+    given = gather(*sources, settings)
+    if any(key.startswith(("grid.", "space.")) for key in given):
+        raise UserError("these settings describe many runs; use `icl-ray grid` or `icl-ray sweep`")
+    config = make_config(given)
     from icl_ray.launch import Launcher  # only now, so that a mistyped key is reported sooner
 
     with Launcher(local, quiet=quiet) as launcher:

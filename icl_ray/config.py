@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
 
 from icl_ray.data.datasets import DataSettings
 from icl_ray.data.stream import StreamSettings
@@ -38,7 +38,7 @@ class ResourceSettings(Settings):
 class RunConfig(Settings):
     experiment: Annotated[str, Field(min_length=1, max_length=200)] = "icl-ray"
     """The MLflow experiment."""
-    protocol: str | None = None
+    protocol: Annotated[str, AfterValidator(str.lower)] | None = None
     """A published protocol, whose settings replace the method's defaults."""
     method: SerializeAsAny[MethodSettings]
     data: DataSettings = DataSettings()
@@ -85,7 +85,7 @@ def make_config(given: Flat) -> RunConfig:
     flat |= _EMBEDDED if _embedded(given) else {}
     flat |= {f"system2.{key}": given[key] for key in ("device", "precision") if key in given}
     flat |= given | {"method.name": name, "method.preset": preset and str(preset).lower()}
-    check_keys(flat, own_keys + keys_of(RunConfig))
+    check_keys(flat, own_keys + keys_of(RunConfig), name)
     settings = validate(method.Settings, {key: value for key, value in flat.items() if key in own_keys}, "method.")
     rest = {key: value for key, value in flat.items() if key not in own_keys}
     return validate(RunConfig, rest | {"method.name": name}).model_copy(update={"method": settings})

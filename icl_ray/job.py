@@ -78,8 +78,8 @@ class Planner:
         self._catalogs: dict[str, Catalog] = {}
         self._streams: dict[str, Stream] = {}
 
-    def __call__(self, config: RunConfig, force: bool = False) -> Job:
-        """The job's own `config` leaves nothing to be chosen. With `force` it trains afresh."""
+    def __call__(self, config: RunConfig, force: bool = False, attempt: int | None = None) -> Job:
+        """The job's `config` leaves nothing to be chosen. It continues the latest attempt, unless `force` is set."""
         stream, spec = self._stream(config), self._backbone(config.backbone)
         method, (device, precision) = find_method(config.method.name), self._pick(config.device, config.precision)
         if precision == "fp16" and "pixels" in method.inputs(config.method, config.backbone.frozen).values():
@@ -91,9 +91,10 @@ class Planner:
         method.check(config.method, setup)
         learner = Learner(method, config.method, setup, precision, config.seed)
         training = Training(learner, stream, config.eval.batch_size, config.workers)
-        attempts = [int(folder.name) for folder in training.folder.parent.glob("[0-9]*")]
-        if attempt := max(attempts) + force if attempts else 0:
-            training = replace(training, attempt=attempt)
+        if attempt is None:
+            attempts = [int(folder.name) for folder in training.folder.parent.glob("[0-9]*")]
+            attempt = max(attempts) + force if attempts else 0
+        training = replace(training, attempt=attempt) if attempt else training
         model = self._model(config.system2, self._pick) if config.system2.model else None
         chosen = model.model_dump(include={"backend", "revision", "device", "precision"}) if model else {}
         settled = {

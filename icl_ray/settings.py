@@ -111,11 +111,12 @@ def keys_of(model: type[BaseModel], prefix: str = "") -> list[str]:
     return keys
 
 
-def check_keys(keys: Iterable[str], valid: list[str]) -> None:
+def check_keys(keys: Iterable[str], valid: list[str], method: str = "") -> None:
     for key in keys:
         if key not in valid:
             same_leaf = [name for name in valid if name.rpartition(".")[2] == key.rpartition(".")[2]]
-            raise UserError(f"unknown setting {key!r}; {nearest(key, same_leaf or valid)}")
+            owner = f" for {method}" if method and key.startswith("method.") else ""
+            raise UserError(f"unknown setting {key!r}{owner}; {nearest(key, same_leaf or valid)}")
 
 
 def validate(model: type[S], flat: Flat, prefix: str = "") -> S:
@@ -133,6 +134,6 @@ def validate(model: type[S], flat: Flat, prefix: str = "") -> S:
     except ValidationError as error:
         first = error.errors()[0]
         where, message = prefix + ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-        key = next((key for key in flat if f"{where}.".startswith(f"{key}.")), None)
+        key = next((key for key in flat if f"{where}.".startswith(f"{key}.")), "")
         subject = f"{key}={flat[key]}" if key and not key.endswith("url") else key or where.rstrip(".")
         raise UserError(f"{subject}: {message}" if subject else message) from None

@@ -64,13 +64,13 @@ _TUNED = {
     "icl": {"hidden": 32, "attention": 16, "class_dim": 24, "task_dim": 8, "lr": 3e-3},
     "icarl": {"lr": 0.1},
     "lwf-mc": {"lr": 0.1},
-    "cvt": {"width": 16, "replay_batch": 4, "lr": 0.03, "batch_size": 8, "epochs": 4},
+    "cvt": {"width": 16, "replay_batch": 6, "batch_size": 8, "epochs": 6, "contrast": 0},
     "lucir": {"lambda": 1},
     "bic": {"lr": 0.03, "buffer": 30},
     "pass": {"temperature": 1, "distillation": 1, "lr": 3e-3, "epochs": 4},
     "dytox": {"width": 24, "heads": 4, "depth": 1, "lr": 5e-3, "epochs": 10, "finetune_epochs": 8},
     "scommer": {"update_rate": 1, "decay": 0.5},
-    "dualnet": {"epochs": 2},
+    "dualnet": {"epochs": 4, "lambda": 1},
     "l2p": {"lr": 0.03, "buffer": 0},
     "dualprompt": {"lr": 0.03, "buffer": 0},
     "ssre": {"lr": 5e-3, "epochs": 10, "temperature": 1, "prototype_weight": 1},
@@ -82,7 +82,7 @@ def toy_settings(base, name, **changes):
     own = {f"method.{key}": value for key, value in (_QUICK | _TUNED.get(name, {})).items()}
     keys, defaults = method_keys({"method.name": name}), find_method(name).defaults
     settings = base | {key: value for key, value in own.items() if key in keys} | {"method.name": name}
-    if not defaults.get("backbone.frozen", True):
+    if not defaults.get("backbone.frozen", True) and name != "pass":  # without replay, toy colours wreck BatchNorm
         settings |= {
             "backbone.name": "own" if defaults["backbone.name"] == "own" else "tiny-resnet",
             "backbone.size": 16,

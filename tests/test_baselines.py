@@ -122,7 +122,7 @@ def test_herding_and_icarl(bench):
 
 
 def test_cvt(bench):
-    it = bench("cvt").advance()
+    it = bench("cvt", contrast=0.1).advance()
     it.method.buffer.offer(it.batch)
     it.method.train().loss(it.batch).backward()
     assert it.method.focuses.grad[:2].any() and not it.method.focuses.grad[2:].any()

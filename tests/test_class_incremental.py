@@ -74,7 +74,7 @@ def test_cwd_equals_its_definition_and_the_eigenvalue_identity():
     )
 
 
-@pytest.mark.parametrize("host", ["lucir", "podnet", "aanet", "pass"])
+@pytest.mark.parametrize("host", ["lucir", "podnet", "aanet", "er"])
 def test_cwd_acts_in_the_first_task_only(bench, host):
     it = bench(host, cwd=0.5, augment=[]).advance()
     assert it.method.objective(it.batch) > it.method.loss(it.batch)

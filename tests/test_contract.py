@@ -96,3 +96,11 @@ def test_contract(name, changes, base):
         scores = score(method, feed, [stream.test.rows], size)
         assert np.array_equal(scores.argmax(1), final.argmax(1))
         np.testing.assert_allclose(scores, final, atol=1e-3 * np.abs(final).max())
+
+
+@pytest.mark.parametrize("name", ["icl", "er", "l2p", "dualprompt", "podnet", "dytox", "scommer", "aanet"])
+def test_bf16_gives_other_bits_and_about_the_same_scores(name, base):
+    settings = toy_settings(base, name, epochs=1, lr=1e-5) | {"data.train_per_class": 6}
+    jobs = [plan(settings | {"precision": precision}) for precision in ("fp32", "bf16")]
+    full, half = (execute(job) or load_arrays(job.training.folder, 0)["test"] for job in jobs)
+    assert 0 < np.abs(full - half).max() < 0.1 * np.abs(full).max()

@@ -12,6 +12,8 @@ from helpers import cli, marked_processes, run, start, wait_until, words
 from mlflow import MlflowClient
 from toy_plugins import notes
 
+from icl_ray.caches import prune
+
 GUARD = """
 import os, sys
 
@@ -42,8 +44,11 @@ def watched(tmp_path, home):
 
 def test_a_run_on_ray_equals_a_local_one_and_contacts_nobody(small_icl, watched, home):
     settings = small_icl | {"system2.model": "toy", "system2.backend": "toy_plugins:Colourist", "system2.budget": 1}
-    result, err = cli("run", *words(settings), "--json", env=watched)
-    assert result["node"] and notes("asked") and result["matrices"] == run(settings, force=True)["matrices"]
+    local = run(settings)
+    prune(["all"])
+    result, err = cli("run", *words(settings), "--force", "--json", env=watched)
+    assert result["node"] and len(notes("loads")) == 2 and result["record"]["folder"] != local["record"]["folder"]
+    assert result["matrices"] == local["matrices"]
     ours = ("Starting", "Check", "Extract", "Tasks", "Steps", "Asking")
     assert [line for line in err.splitlines() if not line.startswith(ours)] == []
     assert not Path(watched["CONTACTS"]).exists()

@@ -35,7 +35,8 @@ class PoolClient:
         return self.call("ask", [(question,) for question in questions])
 
     def call(self, method: str, requests: list[tuple[Any, ...]]) -> list[Any]:
-        todo, answers = deque(range(len(requests))), {}
+        todo = deque(range(len(requests)))
+        answers: dict[int, Any] = {}
         sent: deque[tuple[int, Any]] = deque()
         heard = time.monotonic()
         while len(answers) < len(requests):

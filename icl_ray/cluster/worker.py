@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def ticket(job: "Job") -> dict[str, Any]:
     """All that a worker is told of a job. It plans the job again, so a difference in code or data is caught."""
-    return {"config": job.config.flat(), "identity": job.identity}
+    return {"config": job.config.flat(), "identity": job.identity, "attempt": job.training.attempt}
 
 
 @cache
@@ -44,7 +44,7 @@ def redeem(
     torch.set_num_threads(max(1, int(order["cpu"])))
     outcome: dict[str, Any] = {"node": ray.get_runtime_context().get_node_id(), "error": None}
     try:
-        job, pool = _planner()(make_config(ticket["config"])), None
+        job, pool = _planner()(make_config(ticket["config"]), attempt=ticket["attempt"]), None
         if job.identity != ticket["identity"]:
             raise UserError("the worker's code, PyTorch version or data differ from the driver's")
         if job.model:

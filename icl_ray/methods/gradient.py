@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from math import cos, pi
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from icl_ray.data.augment import Step, augment
 from icl_ray.data.examples import Batch, Examples
 from icl_ray.errors import UserError
-from icl_ray.methods.base import BatchSettings, Method, Setup, Snapshot, Task, trainable
+from icl_ray.methods.base import BatchSettings, Method, MethodSettings, Setup, Snapshot, Task, trainable
 from icl_ray.methods.losses import decorrelation
 from icl_ray.models.compute import update
 from icl_ray.models.heads import Classifier, LinearHead
@@ -60,7 +60,7 @@ G = TypeVar("G", bound=GradientSettings)
 class GradientMethod(Method[G]):
     """By default: a backbone, one linear head over all classes, and cross-entropy on each task in turn."""
 
-    Settings: Any = GradientSettings
+    Settings: ClassVar[type[MethodSettings]] = GradientSettings
     defaults = {"backbone.name": "cifar-resnet18", "backbone.frozen": False}
 
     def __init__(self, settings: G, setup: Setup) -> None:

@@ -30,7 +30,7 @@ class ICLPlus(RidgeMethod[ICLPlusSettings]):
     def __init__(self, settings: ICLPlusSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         width = setup.spec.width * setup.spec.tokens(setup.pooling)
-        self.register_buffer("projection", torch.randn(width, settings.random_features))
+        self.projection = torch.randn(width, settings.random_features).to(setup.device)
         self.memory = Ridge(settings.random_features or width, setup.device)
 
     @classmethod

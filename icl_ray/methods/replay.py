@@ -1,12 +1,12 @@
 """The base of methods that replay from a reservoir at every step."""
 
-from typing import Any, TypeVar
+from typing import ClassVar, TypeVar
 
 from torch import Tensor
 from torch.optim import Optimizer
 
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import Setup
+from icl_ray.methods.base import MethodSettings, Setup
 from icl_ray.methods.buffers import Reservoir
 from icl_ray.methods.gradient import GradientMethod, ReplaySettings
 
@@ -16,7 +16,7 @@ R = TypeVar("R", bound=ReplaySettings)
 class ReplayMethod(GradientMethod[R]):
     """After each step the raw batch is offered to the buffer, with whatever `loss` has added to it."""
 
-    Settings: Any = ReplaySettings
+    Settings: ClassVar[type[MethodSettings]] = ReplaySettings
 
     def __init__(self, settings: R, setup: Setup) -> None:
         super().__init__(settings, setup)

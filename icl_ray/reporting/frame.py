@@ -81,7 +81,8 @@ def runs(experiment: str) -> pd.DataFrame:
 
 
 def read_groups(experiment: str) -> list[Group]:
-    client, groups = open_client(), {}
+    client = open_client()
+    groups: dict[str, Group] = {}
     for entry in _entries(client, experiment):
         groups.setdefault(settings_key(entry.config, REPLICATES), Group(client, [])).entries.append(entry)
     found = list(groups.values())

@@ -55,10 +55,10 @@ def embeddings(groups: list[Group], titles: dict[str, str]) -> Iterator[Plot]:
         )
         axes = Figure(figsize=(5.6, 4.6), layout="constrained").subplots()
         for label, name in enumerate(names):
-            axes.scatter(*places[: len(labels)][labels == label].T, s=9, color=f"C{label}", label=f" {name}")
-            axes.scatter(
-                *places[len(labels) + label], s=170, color=f"C{label}", marker="*", edgecolors="black", zorder=3
-            )
+            x, y = places[: len(labels)][labels == label].T
+            axes.scatter(x, y, s=9, color=f"C{label}", label=f" {name}")
+            x, y = places[len(labels) + label]
+            axes.scatter(x, y, s=170, color=f"C{label}", marker="*", edgecolors="black", zorder=3)
         axes.set(xticks=[], yticks=[])
         axes.set_title(fill(group.label, 64), fontsize=10)
         caption = f"t-SNE of queries and values (stars) {'with' if em else 'without'} EM: {titles[group.problem]}."

@@ -80,7 +80,7 @@ class MultimodalLLM(HubBackend):
         answers = [
             ANSWER.format(article="an" if name[0].lower() in "aeiou" else "a", name=name)
             for row in names
-            for name in (*row, *row[:1] * (width - len(row)))
+            for name in (*row, *row[:1] * (width - len(row)))  # type: ignore[operator, misc]
         ]
         ids = self.processor.tokenizer(answers, add_special_tokens=False, split_special_tokens=True)["input_ids"]
         targets = pad_sequence([torch.tensor(row) for row in ids], True, -100).to(self.network.device)

@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import requests
 from PIL import Image
@@ -41,7 +42,7 @@ class OpenAIEndpoint(Backend):
         image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         url = "data:image/png;base64," + base64.b64encode(encode(image)).decode()
         content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
-        body = {"model": self.spec.model, "messages": [{"role": "user", "content": content}]}
+        body: dict[str, Any] = {"model": self.spec.model, "messages": [{"role": "user", "content": content}]}
         key = os.environ.get(KEY_VARIABLE, "").strip()
         # Neither the server's words nor the library's go into a message: both can quote the key.
         try:
