@@ -59,9 +59,9 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
         if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
             raise UserError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from None
         raise UserError(f"{path} is not YAML text in UTF-8 ({cause(error)})") from None
-    if not isinstance(content, dict | None):
-        raise UserError(f"{path} must hold `key: value` lines")
-    return content or {}
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no `key: value` lines")
+    return content
 
 
 def _read_word(word: str) -> Flat:

@@ -67,7 +67,7 @@ _TUNED = {
     "cvt": {"width": 16, "replay_batch": 6, "batch_size": 8, "epochs": 6, "contrast": 0},
     "lucir": {"lambda": 1},
     "bic": {"lr": 0.03, "buffer": 30},
-    "pass": {"temperature": 1, "distillation": 1, "lr": 3e-3, "epochs": 4},
+    "pass": {"temperature": 1, "distillation": 1, "lr": 3e-3, "epochs": 8, "prototype_weight": 1},
     "dytox": {"width": 24, "heads": 4, "depth": 1, "lr": 5e-3, "epochs": 10, "finetune_epochs": 8},
     "scommer": {"update_rate": 1, "decay": 0.5},
     "dualnet": {"epochs": 4, "lambda": 1},

@@ -14,7 +14,7 @@ from icl_ray.training.evaluation import load_arrays, score
 from icl_ray.training.feed import Feed, Pixels
 from icl_ray.training.loop import CHECKPOINT, scored_rows
 
-FORGETFUL = {"finetune", "ewc", "si", "lwf", "agem", "lwf-mc"}
+FORGETFUL = {"finetune", "ewc", "si", "lwf", "agem", "lwf-mc", "pass"}  # toy pictures have no "up", which PASS needs
 VARIANTS = [
     ("icl", {"preset": "paper"}),
     ("l2p", {"buffer": 18}),

@@ -72,13 +72,14 @@ def test_nothing_starts_ray_again_after_a_disconnect(watched):
     assert subprocess.check_output([sys.executable, "-c", code], env=watched, text=True) == "refused\n"
 
 
-def test_ctrl_c_leaves_no_process_and_the_run_resumes(base, watched, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_signal_leaves_no_process_and_the_run_resumes(base, watched, tmp_path, number):
     settings = base | {"method.name": "toy_plugins:Weak", "method.noise": 0.5, "method.gate": str(tmp_path / "gate")}
     with start("run", *words(settings), env=watched) as process:
         wait_until(lambda: notes("waiting") or process.poll() is not None)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         _, err = process.communicate(timeout=60)
-    assert process.returncode == 130 and "Traceback" not in err
+    assert process.returncode == 128 + number and "Traceback" not in err and "***" not in err
     assert not marked_processes(watched["TEST_MARK"])
     (tmp_path / "gate").touch()
     resumed = run(settings)

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import warnings
@@ -141,7 +142,7 @@ def environment(variables: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def embedded(**options: Any) -> Iterator[Any]:
+def embedded(**options: Any) -> Iterator[None]:
     """A one-node cluster for as long as the block lasts."""
     # Ray's head asks cloud metadata addresses who it is unless it finds this file in its home.
     # Workers get the real home back.
@@ -152,12 +153,12 @@ def embedded(**options: Any) -> Iterator[Any]:
             bootstrap.write_text("{}\n")
     real, before = {"HOME": str(Path.home())}, set(psutil.Process().children())
     head = {"HOME": str(private), "PYTHONUSERBASE": site.getuserbase(), "RAY_USAGE_STATS_ENABLED": "0"}
-    options = _options(real) | {"include_dashboard": False} | options
+    options = {"address": "local", "object_store_memory": 512 * 2**20, "include_dashboard": False} | options
     with environment(private_token()):
         try:
-            with environment(head), warnings.catch_warnings(action="ignore"):
-                context = ray.init(address="local", object_store_memory=512 * 2**20, **options)
-            yield context
+            with environment(head):
+                _connect(real, **options)
+            yield
         finally:
             children = [child for child in psutil.Process().children() if child not in before and _is_ray(child)]
             started = [process for child in children for process in _family(child)]
@@ -174,8 +175,7 @@ def embedded(**options: Any) -> Iterator[Any]:
 def _attached(address: str, token: dict[str, str] | None = None) -> Iterator[None]:
     with environment(token or {}):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                ray.init(address=address, **_options({}))
+            _connect({}, address=address)
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
             raise UserError(f"cannot attach to the Ray cluster at {address} ({cause(error)})") from None
         try:
@@ -184,13 +184,14 @@ def _attached(address: str, token: dict[str, str] | None = None) -> Iterator[Non
             _disconnect()
 
 
-def _options(variables: dict[str, str]) -> dict[str, Any]:
+def _connect(variables: dict[str, str], **options: Any) -> None:
+    """`variables` are for the workers."""
     variables = variables | {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    return {
-        "log_to_driver": False,
-        "logging_level": logging.CRITICAL,
-        "runtime_env": {"env_vars": variables | {"ICL_RAY_HOME": str(home())}},
-    }
+    runtime, handler = {"env_vars": variables | {"ICL_RAY_HOME": str(home())}}, signal.getsignal(signal.SIGTERM)
+    with warnings.catch_warnings(action="ignore"):
+        ray.init(log_to_driver=False, logging_level=logging.CRITICAL, runtime_env=runtime, **options)
+    if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _disconnect() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, islice
-from statistics import mean, pstdev
+from statistics import mean
 from textwrap import fill
 from typing import Any
 
@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from icl_ray.reporting.frame import Group
 from icl_ray.reporting.heatmap import heat_map, matrix_figure, square
-from icl_ray.reporting.labels import REPLICATES, distinguish, short
+from icl_ray.reporting.labels import REPLICATES, deviation, distinguish, short
 
 MOST_OF_A_KIND, MOST_LINES = 6, 10
 _SYMBOLS = {"method.kappa": "κ", "method.lambda": "λ", "method.delta": "δ", "system2.k": "K", "stream.tasks": "Tasks"}
@@ -64,10 +64,14 @@ def forgetting_curves(groups: list[Group], titles: dict[str, str]) -> Iterator[P
     for problem, title in islice(titles.items(), MOST_OF_A_KIND // 2):
         shown = best_first(group for group in groups if group.problem == problem)[:MOST_LINES]
         for matrix, name in {"class_il": "Class-IL", "task_il": "Task-IL"}.items() if shown else ():
-            axes = canvas("Tasks learned", f"{name} accuracy on the tasks so far (%)")
+            axes = canvas("Tasks learned", f"{name} accuracy (%)")
             for group, marker in zip(shown, _MARKERS, strict=False):
                 curves = np.array([[mean(row or [np.nan]) for row in r["matrices"][matrix]] for r in group.results])
-                tasks, middle, spread = np.arange(curves.shape[1]) + 1, curves.mean(0), curves.std(0)
+                tasks, middle, spread = (
+                    np.arange(curves.shape[1]) + 1,
+                    curves.mean(0),
+                    curves.std(0, ddof=len(curves) > 1),
+                )
                 axes.plot(tasks, middle, marker=marker, markersize=4, label=group.label)
                 axes.fill_between(tasks, middle - spread, middle + spread, alpha=0.15)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -124,7 +128,7 @@ def _curve(key: str, groups: list[Group]) -> Plot:
     for some, label, marker in zip(lines, distinguish([s[0].config for s in lines], hidden), _MARKERS, strict=False):
         some = sorted(some, key=lambda group: group.config[key])
         x, y = [group.config[key] for group in some], [group.values("class_il") for group in some]
-        line, *_ = axes.errorbar(x, list(map(mean, y)), list(map(pstdev, y)), marker=marker, capsize=2, label=label)
+        line, *_ = axes.errorbar(x, list(map(mean, y)), list(map(deviation, y)), marker=marker, capsize=2, label=label)
         if key.startswith("system2."):
             alone = [mean(group.values("system1_class_il")) for group in some]
             axes.plot(x, alone, "--", color=line.get_color(), label=f"{label}: System 1")

@@ -69,7 +69,7 @@ def escalation(groups: list[Group], titles: dict[str, str]) -> Iterator[Plot]:
     """Accuracy as more of the escalated images, hardest first, take System 2's decision."""
     asked = best_first(group for group in groups if group.config["system2.model"])
     if shown := [group for group in asked if group.problem == asked[0].problem][:MOST_OF_A_KIND]:
-        axes = canvas("Images escalated (%)", "Final Class-IL over images (%)")
+        axes = canvas("Images escalated (%)", "Final Class-IL (%)")
         for group in shown:
             frame = group.artifacts.predictions().sort_values("margin")
             before, after = ((frame[side] == frame["label"]).astype(int) for side in ("system1", "system2"))

@@ -40,6 +40,9 @@ def distinguish(configs: Sequence[Mapping[str, Any]], unnamed: Sequence[str] = (
     for config in configs:
         name = config["method.name"] + (f" ({config['method.preset']})" if config["method.preset"] else "")
         varying = [key for key, slot in slots(config).items() if len(values[slot]) > 1]
+        if "system2.model" in varying:
+            varying.remove("system2.model")
+            name += f" + {short(config['system2.model'])}" if config["system2.model"] else ""
         labels.append(", ".join([name, *(f"{key.removeprefix('method.')}={short(config[key])}" for key in varying)]))
     return labels
 
@@ -54,8 +57,12 @@ def short(value: Any) -> str:
     return "none" if value is None else str(value).rpartition("/")[2]
 
 
+def deviation(values: Sequence[float]) -> float:
+    """Of a sample; 0 for a single value."""
+    return stdev(values) if len(values) > 1 else 0
+
+
 def mean_and_deviation(values: Sequence[float]) -> str:
-    """The sample deviation, where there are several values."""
     if not values:
         return "–"
     return f"{mean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
