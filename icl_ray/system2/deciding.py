@@ -36,9 +36,11 @@ class Decider:
             return Fusion.fixed(budget)
         margin = margins(scores)
         asked = margin < threshold_for(margin, min(1, 2 * budget))
-        candidates = ranked(scores[asked], self.settings.k)
+        # Every name that is scored anyway is evidence on the weight, which then is the same for any small K.
+        k = max(self.settings.k, NAMES_SCORED if self.oracle.model.kind.can_score else 0)
+        candidates = ranked(scores[asked], k)
         first = np.take_along_axis(scores[asked], candidates, 1)
-        weight = weight_for(first, self._evidence(rows[asked], scores[asked]), candidates == labels[asked, None])
+        weight = weight_for(first, self._evidence(rows[asked], scores[asked], k), candidates == labels[asked, None])
         return Fusion(threshold_for(margin, budget), weight, calibrated=True)
 
     def decide(
@@ -60,7 +62,7 @@ class Decider:
         if fusion:
             hard = margins(scores) < fusion.threshold
             first = np.take_along_axis(scores[hard], candidates[hard], 1)
-            winner = fusion.fuse(first, self._evidence(rows[hard], scores[hard]))
+            winner = fusion.fuse(first, self._evidence(rows[hard], scores[hard], self.settings.k))
             predictions[hard] = candidates[hard, winner]
         else:
             hard = below_batch(scores, tasks, batch_size, self.settings.alpha)
@@ -68,9 +70,9 @@ class Decider:
             predictions[hard] = np.where(answers == NO_ANSWER, predictions[hard], answers)
         return Decisions(predictions, hard, candidates)
 
-    def _evidence(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """System 2's view of each image's K best classes."""
-        k = min(self.settings.k, scores.shape[1])
+    def _evidence(self, rows: np.ndarray, scores: np.ndarray, k: int) -> np.ndarray:
+        """System 2's view of each image's k best classes."""
+        k = min(k, scores.shape[1])
         if not self.oracle.model.kind.can_score:
             return EXACT_ANSWER * (ranked(scores, k) == self._choose(rows, _best(scores, k))[:, None])
         evidence = np.zeros((len(rows), k))
