@@ -74,10 +74,7 @@ def escalation(groups: list[Group], titles: dict[str, str]) -> Iterator[Plot]:
             frame = group.artifacts.predictions().sort_values("margin")
             before, after = ((frame[side] == frame["label"]).astype(int) for side in ("system1", "system2"))
             right = before.sum() + np.r_[0, (after - before)[frame["escalated"]].cumsum()]
-            cost = f"{group.results[0]['seconds']['system2']:.0f} s"
-            axes.plot(
-                100 * np.arange(len(right)) / len(frame), 100 * right / len(frame), label=f"{group.label} ({cost})"
-            )
+            axes.plot(100 * np.arange(len(right)) / len(frame), 100 * right / len(frame), label=group.label)
         images = len(frame) / 100
         top = axes.secondary_xaxis("top", (lambda share: share * images, lambda count: count / images))  # type: ignore[operator]
         top.set_xlabel("Cost: images shown to System 2")
