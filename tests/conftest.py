@@ -23,6 +23,11 @@ def _isolated(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     """An empty home."""

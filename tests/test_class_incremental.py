@@ -166,7 +166,7 @@ def test_pass(bench):
     scores = it.learn().method.scores(it.batch)
     method.net.head.blocks[0].weight.data[1:4].normal_()
     assert method.radius == radius and torch.equal(method.scores(Batch(x=it.batch.x)), scores)
-    noise = method.pseudo_features(torch.ones(500).long()) - method.prototypes[1]
+    noise = method.pseudo_features(torch.ones(20_000).long()) - method.prototypes[1]
     assert noise.std() == pytest.approx(radius, rel=0.02) and noise.mean().abs() < radius / 50
 
 
