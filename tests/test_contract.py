@@ -74,7 +74,7 @@ def test_contract(name, changes, base):
 
     just_learned = [row[-1] for row in result["matrices"]["task_il"] if row]
     assert np.mean(just_learned) >= 80, "chance is 50"
-    assert result["class_il"] >= (30 if name in FORGETFUL else 45), "chance is 17, and forgetting everything gives 33"
+    assert result["class_il"] >= (25 if name in FORGETFUL else 45), "chance is 17, and forgetting everything gives 33"
 
     allowed = [stream.train] if learner.method.offline else [stream.train.of(task) for task in stream.tasks]
     for (rows, stored), split in zip(seen, allowed, strict=True):

@@ -3,9 +3,11 @@
 import base64
 import os
 import signal
+import socket
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -32,7 +34,10 @@ TOY = {
 
 @pytest.fixture(scope="module")
 def pool(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as taken:
+        with suppress(OSError):  # as another Ray on this machine would, hold the job agent's usual port
+            taken.bind(("127.0.0.1", 52365))
+            taken.listen()
         patch.setenv("ICL_RAY_HOME", str(tmp_path_factory.mktemp("pool")))
         patch.setenv("TEST_MARK", mark := uuid.uuid4().hex)
         try:

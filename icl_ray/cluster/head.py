@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import ray
 from filelock import FileLock
+from ray._private import parameter
 from ray.job_submission import JobSubmissionClient
 
 from icl_ray.cluster.connection import embedded, local_head
@@ -53,6 +55,8 @@ def other_jobs(dashboard: str) -> int:
 def _serve() -> None:
     from icl_ray.cluster.pool_client import applications
 
+    # Jobs go through an agent whose port `ray.init` fixes, so any other Ray on this machine would block them.
+    parameter.RayParams = partial(parameter.RayParams, dashboard_agent_listen_port=0)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
