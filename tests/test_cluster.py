@@ -13,7 +13,7 @@ from helpers import answers, cli, free_port, plan, run, start, toy_settings, wai
 from toy_plugins import notes
 
 import icl_ray
-from icl_ray.cluster.connection import Cluster, environment, private_token
+from icl_ray.cluster.connection import Cluster, beside_driver, environment, private_token
 from icl_ray.files import home
 from icl_ray.training.evaluation import load_arrays
 
@@ -101,6 +101,19 @@ def test_two_workers_equal_one(cluster, base, small_icl):
         assert (two.result()["matrix"], two.result()["bytes_carried"]) == (one["matrix"], one["bytes_carried"])
         scores = [load_arrays(job.training.folder, 2)["test"] for job in (plan(settings), two)]
         np.testing.assert_allclose(*scores, atol=2e-3)
+
+
+def test_helpers_stay_on_the_drivers_node(cluster):
+    import ray
+
+    class Helper:
+        def node(self):
+            return ray.get_runtime_context().get_node_id()
+
+    with Cluster() as attached:
+        attached.connect()
+        helpers = [ray.remote(Helper).options(**beside_driver()).remote() for _ in range(5)]
+        assert set(ray.get([helper.node.remote() for helper in helpers])) == {Helper().node()}
 
 
 def test_what_can_never_fit_is_reported(cluster, small_icl):

@@ -97,7 +97,8 @@ def nodes() -> list[dict[str, Any]]:
 def beside_driver() -> dict[str, Any]:
     """Options for a helper actor that takes no CPU and does not die with a worker node."""
     node = ray.get_runtime_context().get_node_id()
-    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
+    # Ray ignores a soft affinity of an actor without resources, and places it at random.
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
 def adopt_path(entries: list[str]) -> None:

@@ -108,6 +108,8 @@ def _client(address: str | None) -> Iterator[Any]:
 
 def _run(folder: Path) -> int:
     order = json.loads((folder / "order.json").read_bytes())
+    if not order["address"]:  # Ray names the newest cluster on this machine, which may be someone else's
+        del os.environ["RAY_ADDRESS"]
     signal.signal(signal.SIGTERM, lambda *_: None)  # Ray signals the whole group; stay to record the exit code
     with (folder / "log.txt").open("a") as log:
         command = [sys.executable, "-u", "-m", "icl_ray", *order["arguments"]]
