@@ -1,7 +1,6 @@
 """AANet (Liu, Schiele and Sun, CVPR 2021), with LUCIR as its host."""
 
 import copy
-from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
-from icl_ray.methods.base import Setup, Task
+from icl_ray.methods.base import Task
 from icl_ray.methods.exemplars import balanced
 from icl_ray.methods.lucir import LUCIR, LUCIRSettings
 from icl_ray.models.backbones import Backbone
@@ -57,11 +56,8 @@ class AANet(LUCIR[AANetSettings]):
 
     Settings = AANetSettings
     defaults = LUCIR.defaults | {"backbone.name": "cifar-resnet32"}
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        super().check(settings, setup)
-        setup.require(settings.name, False, RESNETS)
+    needs_frozen = False
+    architectures = RESNETS
 
     def grow(self) -> None:
         super().grow()

@@ -45,17 +45,10 @@ class Setup:
     def classes(self) -> int:
         return sum(self.task_sizes)
 
-    def require(self, method: str, frozen: bool, architectures: Sequence[str] = ()) -> None:
-        """For `Method.check`."""
-        if self.frozen != frozen:
-            raise UserError(f"{method} needs backbone.frozen={str(frozen).lower()}")
-        if architectures and self.spec.architecture not in architectures:
+    def require(self, method: str, architectures: Sequence[str]) -> None:
+        if self.spec.architecture not in architectures:
             kinds = " or ".join(architectures)
             raise UserError(f"{method} needs a {kinds} as its backbone, and {self.spec.name} is not one")
-
-    def require_own_network(self, method: str) -> None:
-        if self.spec.name != OWN or self.frozen:
-            raise UserError(f"{method} builds and trains its own network; of the backbone, set only backbone.size")
 
 
 class Fit(Protocol):
@@ -94,6 +87,10 @@ class Method(nn.Module, Generic[S]):
     """Settings outside `method` that suit it, such as its backbone."""
     presets: ClassVar[dict[str, Flat]] = {}
     """The first is the default."""
+    needs_frozen: ClassVar[bool | None] = None
+    """The only value of `backbone.frozen` that it works with."""
+    architectures: ClassVar[tuple[str, ...]] = ()
+    """The only classes of backbone that it works with."""
     offline: ClassVar[bool] = False
     """Learn once, from all tasks together, after the last has arrived."""
 
@@ -110,6 +107,12 @@ class Method(nn.Module, Generic[S]):
     @classmethod
     def check(cls, settings: Any, setup: Setup) -> None:
         """Raise `UserError` for settings that cannot work together. Runs before anything starts."""
+        if cls.defaults.get("backbone.name") == OWN and (setup.spec.name != OWN or setup.frozen):
+            raise UserError(f"{settings.name} builds and trains its own network; of the backbone, set only its size")
+        if cls.needs_frozen not in (None, setup.frozen):
+            raise UserError(f"{settings.name} needs backbone.frozen={str(cls.needs_frozen).lower()}")
+        if cls.architectures:
+            setup.require(settings.name, cls.architectures)
 
     def grow(self) -> None:
         """Make room for classes `old` to `seen`. It sees no data, as it is also replayed to load a checkpoint."""

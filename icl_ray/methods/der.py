@@ -1,7 +1,7 @@
 """DER (Yan, Xie and He, CVPR 2021), without pruning. Not `derpp`, which is dark experience replay."""
 
 import copy
-from typing import Any, Self
+from typing import Self
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import Setup, Task
+from icl_ray.methods.base import Task
 from icl_ray.methods.exemplars import ExemplarMethod, ExemplarSettings, balanced
 from icl_ray.methods.gradient import Share, dropping
 from icl_ray.methods.losses import old_or_which_new
@@ -42,11 +42,7 @@ class DER(ExemplarMethod[DERSettings]):
     """Dynamically expandable representation: a whole new backbone for each task, beside the frozen old ones."""
 
     Settings = DERSettings
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        super().check(settings, setup)
-        setup.require(settings.name, frozen=False)
+    needs_frozen = False
 
     def make_network(self) -> Classifier:
         return Classifier(Extractors([self.make_backbone()]), nn.Identity())

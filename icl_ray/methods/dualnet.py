@@ -1,7 +1,5 @@
 """DualNet (Pham, Liu and Hoi, NeurIPS 2021), in its task-free variant."""
 
-from typing import Any
-
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -73,15 +71,13 @@ class DualNet(ReplayMethod[DualNetSettings]):
     """A slow network that learns from memory by self-supervision, and a fast one that learns labels on top of it."""
 
     Settings = DualNetSettings
+    needs_frozen = False
+    architectures = RESNETS
 
     def __init__(self, settings: DualNetSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         narrow, widen = nn.Linear(setup.spec.width, 256, bias=False), nn.Linear(256, 512, bias=False)
         self.projector = nn.Sequential(narrow, nn.BatchNorm1d(256), nn.ReLU(), widen)
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        setup.require(settings.name, False, RESNETS)
 
     def make_network(self) -> Classifier:
         return Classifier(Dual(Backbone(self.setup.spec)), self.make_head())

@@ -11,14 +11,11 @@ from icl_ray.models.weights import VIT_21K
 
 class FrozenMethod(Method[S]):
     defaults = {"backbone.name": VIT_21K}
+    needs_frozen = True
 
     def __init__(self, settings: S, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.backbone: Any = self.make_backbone()
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        setup.require(settings.name, frozen=True)
 
     def embed(self, batch: Batch) -> Tensor:
         return self.backbone(batch.x)

@@ -69,6 +69,7 @@ class GradientMethod(Method[G]):
 
     @classmethod
     def check(cls, settings: Any, setup: Setup) -> None:
+        super().check(settings, setup)
         if settings.cwd and setup.frozen:
             raise UserError("method.cwd shapes the backbone, so it needs backbone.frozen=false")
 

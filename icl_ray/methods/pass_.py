@@ -1,6 +1,6 @@
 """PASS (Zhu et al., CVPR 2021)."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import Setup, Task
+from icl_ray.methods.base import Task
 from icl_ray.methods.gradient import Share
 from icl_ray.methods.prototypes import PrototypeMethod, PrototypeSettings
 from icl_ray.models.heads import LinearHead
@@ -29,10 +29,7 @@ class PASS(PrototypeMethod[PASSSettings]):
     """Replays old classes as noise around their prototypes, and learns rotations as extra classes."""
 
     Settings = PASSSettings
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        setup.require(settings.name, frozen=False)
+    needs_frozen = False
 
     def make_head(self) -> LinearHead:
         return LinearHead(self.setup.spec.width, outputs_per_class=4)

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from icl_ray.data.augment import Step
 from icl_ray.data.examples import Batch, Examples
-from icl_ray.methods.base import Setup, Task, trainable
+from icl_ray.methods.base import Task, trainable
 from icl_ray.methods.exemplars import ExemplarMethod, ExemplarSettings, embed_all
 from icl_ray.methods.gradient import Share, cosine
 from icl_ray.methods.losses import feature_distillation, one_hot
@@ -88,11 +88,8 @@ class PODNet(ExemplarMethod[PODNetSettings]):
 
     Settings = PODNetSettings
     defaults = ExemplarMethod.defaults | {"backbone.name": "cifar-resnet32"}
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        super().check(settings, setup)
-        setup.require(settings.name, False, RESNETS)
+    needs_frozen = False
+    architectures = RESNETS
 
     def make_network(self) -> Network:
         return Network(Backbone(self.setup.spec), self.settings.proxies)

@@ -2,7 +2,6 @@
 
 import copy
 from math import ceil
-from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat
@@ -76,6 +75,8 @@ class SCoMMER(ReplayMethod[SCoMMERSettings]):
     """Sparse coding in a dual memory: class-aware channel dropout, and a slowly averaged network that predicts."""
 
     Settings = SCoMMERSettings
+    needs_frozen = False
+    architectures = RESNETS
 
     def __init__(self, settings: SCoMMERSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -86,10 +87,6 @@ class SCoMMER(ReplayMethod[SCoMMERSettings]):
         self.semantic = torch.zeros_like(self.counts)
         self.heterogeneous = (torch.arange(width, device=setup.device) < self.kept).float()
         self.steps = self.steps_to_warm = 0
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        setup.require(settings.name, False, RESNETS)
 
     def make_network(self) -> Classifier:
         sparse = Sparse(Backbone(self.setup.spec), self.settings.active, self.settings.last_active)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import Setup, Task
+from icl_ray.methods.base import Task
 from icl_ray.methods.gradient import Share
 from icl_ray.methods.prototypes import PrototypeMethod, PrototypeSettings
 from icl_ray.models.resnets import RESNETS, layers
@@ -75,10 +75,8 @@ class SSRE(PrototypeMethod[SSRESettings]):
     """Self-sustaining representation expansion: learns each task in side branches, then folds them in exactly."""
 
     Settings = SSRESettings
-
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        setup.require(settings.name, False, RESNETS)
+    needs_frozen = False
+    architectures = RESNETS
 
     def grow(self) -> None:
         if self.task == 1:

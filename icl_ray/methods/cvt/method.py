@@ -60,7 +60,7 @@ class CVT(ReplayMethod[CVTSettings]):
 
     @classmethod
     def check(cls, settings: Any, setup: Setup) -> None:
-        setup.require_own_network(settings.name)
+        super().check(settings, setup)
         if (size := setup.spec.preprocessing.size) % (32 if size > 64 else 8) or size < 16 or settings.width % 16:
             raise UserError("cvt needs a width in sixteens, and a size of 16 to 64 in eights or else a multiple of 32")
 

@@ -60,7 +60,6 @@ class DyTox(ExemplarMethod[DyToxSettings]):
     @classmethod
     def check(cls, settings: Any, setup: Setup) -> None:
         super().check(settings, setup)
-        setup.require_own_network(settings.name)
         if settings.width % settings.heads:
             raise UserError("method.width must be a multiple of method.heads")
 

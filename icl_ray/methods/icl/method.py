@@ -78,6 +78,7 @@ class ICL(Method[ICLSettings]):
 
     Settings = ICLSettings
     defaults = {"system2.model": SMALL_MLLM}
+    needs_frozen = True
     presets = {
         "fast": {f"method.{key}": value for key, value in _FAST.items()},
         "paper": {"backbone.pooling": "all", "system2.rule": "paper", "eval.batch_size": 10},
@@ -100,10 +101,6 @@ class ICL(Method[ICLSettings]):
     @classmethod
     def inputs(cls, settings: ICLSettings, frozen: bool) -> dict[str, Input]:
         return {"x": "features", "view": "second view"} if settings.second_view else {"x": "features"}
-
-    @classmethod
-    def check(cls, settings: ICLSettings, setup: Setup) -> None:
-        setup.require(settings.name, frozen=True)
 
     def grow(self) -> None:
         self.values.grow(self.seen - self.old)
