@@ -100,9 +100,13 @@ def test_the_mllm_scores_from_its_cache_as_from_a_whole_pass_and_generates():
 
 def test_the_contrastive_scorer_is_chosen_by_its_model():
     backend = load("google/siglip-base-patch16-224")
-    both, alone = backend.score([FLOWER, TEMPLE], [NAMES, NAMES]), backend.score([TEMPLE], [NAMES[1:2]])
-    assert not backend.can_generate and np.argmax(both, 1).tolist() == [0, 1]
+    read = []
+    backend.network.vision_model.register_forward_hook(lambda _, __, output: read.append(len(output.pooler_output)))
+    alone, both = backend.score([TEMPLE], [NAMES[1:2]]), backend.score([FLOWER, TEMPLE, FLOWER], [NAMES] * 3)
+    assert not backend.can_generate and np.argmax(both, 1).tolist() == [0, 1, 0] and read == [1, 1]
     assert alone[0][0] == pytest.approx(both[1][1], abs=1e-3)
+    backend.queries.clear()
+    np.testing.assert_allclose(backend.score([FLOWER, TEMPLE], [NAMES] * 2), both[:2], atol=1e-3)
 
 
 def test_the_endpoint_back_end_against_transformers_serve():

@@ -5,7 +5,7 @@ With several workers, each holds the whole state and sees the whole global batch
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
@@ -15,6 +15,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
+
+from icl_ray.models.cpu import PlainAttention
 
 T = TypeVar("T")
 
@@ -62,7 +64,8 @@ def accelerate(network: Callable[..., T], *inputs: Tensor) -> T:
     Inputs and results (a tensor, or a tuple, list or dict of them) have one row an image.
     """
     context, rows = _context.get(), len(inputs[0])
-    with computing(), torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=context.bf16):
+    attention = PlainAttention() if context.bf16 and inputs[0].is_cpu else nullcontext()
+    with computing(), torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=context.bf16), attention:
         if context.workers == 1 or rows < 2 * context.workers:
             return tree_map_only(Tensor, _widen, network(*inputs))
         rank = dist.get_rank()

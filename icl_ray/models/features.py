@@ -12,6 +12,7 @@ from icl_ray.data.images import Catalog
 from icl_ray.data.transforms import second_view
 from icl_ray.hardware import DTYPES
 from icl_ray.models.backbones import Backbone, BackboneSpec, Pooling
+from icl_ray.models.cpu import PlainAttention, pack_linear_layers
 from icl_ray.progress import Progress
 from icl_ray.store import Store
 
@@ -59,7 +60,7 @@ class Features:
         with torch.random.fork_rng([]):
             torch.manual_seed(0)  # a frozen backbone without weights is the same random one in every run
             backbone = Backbone(self.spec, frozen=True).to(self.device)
-        backbone.network.to(self.dtype)
+        pack_linear_layers(backbone.network.to(self.dtype))
         return backbone
 
     def _pixels(self, row: int) -> Tensor:
@@ -69,7 +70,7 @@ class Features:
         return self.spec.preprocessing(image)
 
     def _compute(self, rows: Sequence[int]) -> Iterator[bytes]:
-        size = self._batch_size
+        size, backbone = self._batch_size, self._backbone
         with ThreadPoolExecutor() as pool, torch.no_grad():
             coming = pool.map(self._pixels, rows[:size])
             for start in range(0, len(rows), size):
@@ -77,7 +78,8 @@ class Features:
                 coming = pool.map(self._pixels, rows[start + size : start + 2 * size])
                 # Kernels are chosen by shape, so a short batch is padded to give the same bits as a full one.
                 batch = torch.stack(pixels + pixels[:1] * (size - len(pixels))).to(self.device)
-                tokens = self._backbone.tokens(batch, self.pooling)[: len(pixels)].to(self.dtype).cpu()
+                with PlainAttention():
+                    tokens = backbone.tokens(batch, self.pooling)[: len(pixels)].to(self.dtype).cpu()
                 if not tokens.isfinite().all():
                     raise FloatingPointError(f"{self.spec.name} overflows in {self.precision}; set precision=fp32")
                 yield from (image.contiguous().view(torch.uint8).numpy().tobytes() for image in tokens)

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from icl_ray.errors import UserError
 from icl_ray.files import read_json
 from icl_ray.hardware import DTYPES
+from icl_ray.models.cpu import pack_linear_layers
 from icl_ray.models.weights import find_weights, quiet_transformers
 from icl_ray.system2.backends import REMEMBERED_NAMES, HubBackend, Model, ModelSettings
 
@@ -35,6 +36,7 @@ class MultimodalLLM(HubBackend):
             dtype=DTYPES[model.precision],
             device_map="auto" if model.device == "cuda" else None,  # spans all the GPUs of the replica
         )
+        pack_linear_layers(self.network)
         self.priors: dict[str, float] = {}
         self.options: dict[str, Any] = {"padding": True, "padding_side": "left"}
         if tile := getattr(self.processor.image_processor, "max_image_size", None):
