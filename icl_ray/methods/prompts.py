@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from icl_ray.data.augment import Step
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import Input, Setup
+from icl_ray.methods.base import Input
 from icl_ray.methods.gradient import ReplaySettings
 from icl_ray.methods.losses import one_hot
 from icl_ray.methods.replay import ReplayMethod
@@ -49,15 +49,19 @@ P = TypeVar("P", bound=PromptSettings)
 
 class PromptMethod(ReplayMethod[P]):
     defaults = {"backbone.name": VIT_21K, "backbone.frozen": True}
+    needs_frozen = True
+    architectures = VITS
 
     @classmethod
     def inputs(cls, settings: Any, frozen: bool) -> dict[str, Input]:
         return {"x": "pixels", "query": "features"}
 
-    @classmethod
-    def check(cls, settings: Any, setup: Setup) -> None:
-        super().check(settings, setup)
-        setup.require(settings.name, True, VITS)
+    def make_head(self) -> nn.Module:
+        """As a ViT's head starts. PyTorch's wider draw would outweigh the few steps of a short task."""
+        head = nn.Linear(self.setup.spec.width, self.setup.classes)
+        nn.init.normal_(head.weight, std=0.02)
+        nn.init.zeros_(head.bias)
+        return head
 
     def prompted(self, pixels: Tensor, queries: Tensor, labels: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Features, and the summed cosine between each unit query and its keys. Labels are given in training."""
