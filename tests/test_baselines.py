@@ -212,6 +212,16 @@ def test_a_fresh_adapter_changes_nothing_and_learns_on_the_first_task_only(bench
     )
 
 
+@pytest.mark.parametrize("name", ["ranpac", "icl-plus"])
+def test_an_adapted_vit_reads_a_test_batch_once(bench, name):
+    it, reads = bench(name, adapter="adapter").learn(), []
+    first, second = (Batch(x=x) for x in it.batch.x.split(6))
+    it.method.backbone.normalize.register_forward_hook(lambda *_: reads.append(1))
+    embedded = [it.method.embed(batch) for batch in (first, second, first, second)]
+    assert len(reads) == 2
+    torch.testing.assert_close(torch.cat(embedded[2:]), it.method.embed(it.batch))
+
+
 def test_fecams_correlation_is_invertible_with_few_images():
     correlation = shrunk_correlation(torch.randn(3, 20), 1, 0)
     torch.testing.assert_close(correlation.diagonal(), torch.ones(20).double())

@@ -1,8 +1,12 @@
 """Ridge regression from running sums, which equals one fit on all data, and first-task adaptation in front of it."""
 
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
 from typing import Any, Literal, TypeVar
 
 import torch
+from cachetools import LRUCache
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -14,10 +18,10 @@ from icl_ray.methods.frozen import FrozenMethod
 from icl_ray.methods.gradient import cosine
 from icl_ray.methods.losses import one_hot
 from icl_ray.models.attachments import VITS, attach_adapters
-from icl_ray.models.compute import update
+from icl_ray.models.compute import accelerate, update
 from icl_ray.models.heads import CosineHead
 
-_BLOCK = 1024
+_BLOCK, _SCORED_BYTES = 1024, 2**29
 
 
 class Ridge(nn.Module):
@@ -63,6 +67,7 @@ class RidgeMethod(FrozenMethod[R]):
         super().__init__(settings, setup)
         if settings.adapter != "none":
             self.adapters = attach_adapters(self.backbone.network, setup.spec.width, settings.adapter)
+            self.scored: LRUCache[bytes, Tensor] = LRUCache(_SCORED_BYTES, lambda tokens: tokens.nbytes)
 
     @classmethod
     def inputs(cls, settings: Any, frozen: bool) -> dict[str, Input]:
@@ -70,7 +75,25 @@ class RidgeMethod(FrozenMethod[R]):
 
     @classmethod
     def check(cls, settings: Any, setup: Setup) -> None:
-        setup.require(settings.name, True, () if settings.adapter == "none" else VITS)
+        super().check(settings, setup)
+        if settings.adapter != "none":
+            setup.require(settings.name, VITS)
+
+    def tokens(self, batch: Batch) -> Tensor:
+        """Stored ones, or the adapted ViT's. That is fixed after the first task, so it reads a test batch only once."""
+        if self.settings.adapter == "none":
+            return batch.x
+        encode = partial(accelerate, partial(self.backbone.tokens, pooling=self.setup.pooling), batch.x)
+        if "y" in batch:
+            return encode()
+        if (tokens := self.scored.get(key := sha256(batch.x.cpu().contiguous().numpy()).digest())) is None:
+            tokens = encode().cpu()
+            with suppress(ValueError):  # a batch that is larger than the cache
+                self.scored[key] = tokens
+        return tokens.to(self.setup.device)
+
+    def embed(self, batch: Batch) -> Tensor:
+        return self.tokens(batch)[:, 0]
 
     def adapt(self, task: Task) -> None:
         if self.old or self.settings.adapter == "none":
