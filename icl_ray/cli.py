@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -243,6 +245,8 @@ def methods(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # the libraries make a million objects as they load, and none is garbage
+    atexit.register(gc.freeze)
     sys.path.append(str(Path.cwd()))  # for `method.name=my_module:MyMethod`
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+import scipy  # which loads its parts on first use
 
 FEWEST_TO_CALIBRATE = 20
 SIGNIFICANT = 5.41
@@ -50,7 +49,8 @@ class Fusion:
 
     def fuse(self, first: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         """The winning column among the candidates."""
-        return (first + self.weight * (evidence if self.calibrated else softmax(evidence, axis=1))).argmax(1)
+        evidence = evidence if self.calibrated else scipy.special.softmax(evidence, axis=1)
+        return (first + self.weight * evidence).argmax(1)
 
 
 def threshold_for(calibration_margins: np.ndarray, budget: float) -> float:
@@ -71,9 +71,9 @@ def weight_for(first: np.ndarray, evidence: np.ndarray, truth: np.ndarray) -> fl
         return 0.0
 
     def cost(weights: np.ndarray) -> float:
-        likelihood = log_softmax(features / scale @ weights, axis=1)[truth[usable]].sum()
+        likelihood = scipy.special.log_softmax(features / scale @ weights, axis=1)[truth[usable]].sum()
         return float(0.05 * weights @ weights - likelihood)  # a weak prior keeps separable data finite
 
-    alone, both = (minimize(cost, [1, 0], bounds=[(0.01, None), (0, most)]) for most in (0, None))
+    alone, both = (scipy.optimize.minimize(cost, [1, 0], bounds=[(0.01, None), (0, most)]) for most in (0, None))
     own, other = both.x / scale
     return float(other / own) if 2 * (alone.fun - both.fun) > SIGNIFICANT else 0.0
