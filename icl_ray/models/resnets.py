@@ -47,6 +47,7 @@ class SmallResNet(nn.Module):
 SMALL_NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "cifar-resnet18": partial(SmallResNet, (64, 128, 256, 512), 2),
     "cifar-resnet32": partial(SmallResNet, (16, 32, 64), 5, padded_shortcuts=True),
+    "reduced-resnet18": partial(SmallResNet, (20, 40, 80, 160), 2),
     "tiny-resnet": partial(SmallResNet, (16, 32, 64, 128), 1),
 }
 RESNETS = ("SmallResNet", "ResNet")
