@@ -86,7 +86,7 @@ class RidgeMethod(FrozenMethod[R]):
         encode = partial(accelerate, partial(self.backbone.tokens, pooling=self.setup.pooling), batch.x)
         if "y" in batch:
             return encode()
-        if (tokens := self.scored.get(key := sha256(batch.x.cpu().contiguous().numpy()).digest())) is None:
+        if (tokens := self.scored.get(key := sha256(batch.x.cpu().numpy().tobytes()).digest())) is None:
             tokens = encode().cpu()
             with suppress(ValueError):  # a batch that is larger than the cache
                 self.scored[key] = tokens

@@ -37,15 +37,19 @@ class Block(nn.Module):
         widen, narrow = nn.Conv2d(outputs, 2 * outputs, 1), nn.Conv2d(2 * outputs, outputs, 1)
         self.feed = nn.Sequential(widen, nn.GELU(), nn.Dropout(dropout), narrow, nn.Dropout(dropout))
 
+    def _by_head(self, maps: Tensor) -> Tensor:
+        """(N, heads, places, D). Gradients come back channels-last, without which BatchNorm is several times slower."""
+        return maps.movedim(1, 3).flatten(1, 2).unflatten(2, (self.heads, -1)).transpose(1, 2)
+
     def attention(self, x: Tensor) -> Tensor:
         """(N, heads, queries, keys)."""
-        logits = self.keys(self.query(x)).flatten(2).unflatten(1, (self.heads, -1)).mT
+        logits = self._by_head(self.keys(self.query(x)))
         return (logits + KEY**0.5 * self.bias[:, self.offsets]).softmax(3)
 
     def forward(self, x: Tensor) -> Tensor:
-        mixed = self.attention(x) @ self.value(x).flatten(2).unflatten(1, (self.heads, -1)).mT
+        mixed = self.attention(x) @ self._by_head(self.value(x))
         side = x.shape[-1] // (1 + self.shrink)
-        out = self.out(mixed.mT.flatten(1, 2).unflatten(2, (side, side)))
+        out = self.out(mixed.transpose(1, 2).reshape(len(x), side, side, -1).movedim(3, 1))
         x = out if self.shrink else x + out
         return x + self.feed(x)
 

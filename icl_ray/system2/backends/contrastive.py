@@ -31,7 +31,7 @@ class ContrastiveScorer(HubBackend):
         self.network = AutoModel.from_pretrained(folder, dtype=DTYPES[model.precision]).to(model.device)
         pack_linear_layers(self.network)
         self.captions: dict[str, Tensor] = {}
-        self.queries: LRUCache[object, Tensor] = LRUCache(REMEMBERED_IMAGES)
+        self.queries: LRUCache[tuple[tuple[int, int], bytes], Tensor] = LRUCache(REMEMBERED_IMAGES)
 
     @torch.inference_mode()
     def score(self, images: Sequence[Image.Image], names: Sequence[Sequence[str]]) -> list[list[float]]:
