@@ -51,5 +51,7 @@ class L2P(PromptMethod[L2PSettings]):
 
     def _features(self, pixels: Tensor, chosen: Tensor) -> Tensor:
         tokens = self.prompts.index_select(0, chosen.flatten()).view(len(pixels), -1, self.prompts.shape[2])
-        with prepended(self.net.backbone.network, tokens):
+        vit = self.net.backbone.network
+        positions = vit.pos_embed if hasattr(vit, "pos_embed") else vit.embeddings.position_embeddings
+        with prepended(vit, tokens + positions[:, :1]):  # each prompt token takes the class token's position
             return self.net.backbone.output(pixels)[:, : tokens.shape[1]].mean(1)
