@@ -1,7 +1,7 @@
 """ICL's retrieval with a value memory that is solved for, not trained, and so cannot forget."""
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -9,14 +9,12 @@ from icl_ray.data.examples import Batch
 from icl_ray.errors import UserError
 from icl_ray.methods.base import Setup, Task
 from icl_ray.methods.ridge import Ridge, RidgeMethod, RidgeSettings
-from icl_ray.models.compute import accelerate
 from icl_ray.models.weights import SMALL_MLLM
 
 WIDEST = 20_000
 
 
 class ICLPlusSettings(RidgeSettings):
-    random_features: NonNegativeInt = 0
     shrinkage: PositiveFloat = 0.03
     """The ridge penalty, as a share of the mean eigenvalue of the queries' second moments."""
 
@@ -31,21 +29,18 @@ class ICLPlus(RidgeMethod[ICLPlusSettings]):
         super().__init__(settings, setup)
         width = setup.spec.width * setup.spec.tokens(setup.pooling)
         self.projection = torch.randn(width, settings.random_features).to(setup.device)
-        self.memory = Ridge(settings.random_features or width, setup.device)
+        self.memory = Ridge(width + settings.random_features, setup.device)
 
     @classmethod
     def check(cls, settings: ICLPlusSettings, setup: Setup) -> None:
         super().check(settings, setup)
-        if (width := settings.random_features or setup.spec.width * setup.spec.tokens(setup.pooling)) > WIDEST:
+        if (width := setup.spec.width * setup.spec.tokens(setup.pooling) + settings.random_features) > WIDEST:
             raise UserError(f"icl-plus would keep a square matrix of side {width:,}, and the limit is {WIDEST:,}")
 
     def embed(self, batch: Batch) -> Tensor:
-        """The unit query."""
-        tokens = batch.x
-        if self.settings.adapter != "none":
-            tokens = accelerate(lambda pixels: self.backbone.tokens(pixels, self.setup.pooling), batch.x)
-        query = F.normalize(tokens, dim=2).flatten(1)
-        return F.normalize((query @ self.projection).relu() if self.settings.random_features else query)
+        """The unit query: the tokens and their random ReLU features, with equal weight."""
+        tokens = F.normalize(F.normalize(self.tokens(batch), dim=2).flatten(1))
+        return F.normalize(torch.cat([tokens, F.normalize((tokens @ self.projection).relu())], 1))
 
     def learn(self, task: Task) -> None:
         self.adapt(task)
