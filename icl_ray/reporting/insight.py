@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from icl_ray.reporting.figures import MOST_LINES, MOST_OF_A_KIND, Plot, best_first, canvas, finish
 from icl_ray.reporting.frame import Group
+from icl_ray.reporting.labels import short
 
 TSNE_CLASSES, TSNE_POINTS = 10, 500
 
@@ -74,7 +75,9 @@ def escalation(groups: list[Group], titles: dict[str, str]) -> Iterator[Plot]:
             frame = group.artifacts.predictions().sort_values("margin")
             before, after = ((frame[side] == frame["label"]).astype(int) for side in ("system1", "system2"))
             right = before.sum() + np.r_[0, (after - before)[frame["escalated"]].cumsum()]
-            axes.plot(100 * np.arange(len(right)) / len(frame), 100 * right / len(frame), label=group.label)
+            model = f" + {short(group.config['system2.model'])}"
+            label = group.label if model in group.label else group.label + model
+            axes.plot(100 * np.arange(len(right)) / len(frame), 100 * right / len(frame), label=label)
         images = len(frame) / 100
         top = axes.secondary_xaxis("top", (lambda share: share * images, lambda count: count / images))  # type: ignore[operator]
         top.set_xlabel("Cost: images shown to System 2")
