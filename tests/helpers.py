@@ -64,7 +64,7 @@ _TUNED = {
     "icl": {"hidden": 32, "attention": 16, "class_dim": 24, "task_dim": 8, "lr": 3e-3},
     "icarl": {"lr": 0.1},
     "lwf-mc": {"lr": 0.1},
-    "cvt": {"width": 16, "replay_batch": 6, "batch_size": 8, "epochs": 6, "contrast": 0},
+    "cvt": {"lr": 0.03, "width": 16, "replay_batch": 6, "batch_size": 8, "epochs": 6, "contrast": 0},
     "lucir": {"lambda": 1},
     "bic": {"lr": 0.03, "buffer": 30},
     "pass": {"temperature": 1, "distillation": 1, "lr": 3e-3, "epochs": 8, "prototype_weight": 1},

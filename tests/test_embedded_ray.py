@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -75,7 +76,8 @@ def test_nothing_starts_ray_again_after_a_disconnect(watched):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
 def test_a_signal_leaves_no_process_and_the_run_resumes(base, watched, tmp_path, number):
     settings = base | {"method.name": "toy_plugins:Weak", "method.noise": 0.5, "method.gate": str(tmp_path / "gate")}
-    with start("run", *words(settings), env=watched) as process:
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # a shell's background job inherits an ignored SIGINT
+    with start("run", *words(settings), env=watched, preexec_fn=heed) as process:
         wait_until(lambda: notes("waiting") or process.poll() is not None)
         process.send_signal(number)
         _, err = process.communicate(timeout=60)
