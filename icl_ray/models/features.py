@@ -16,7 +16,7 @@ from icl_ray.models.cpu import PlainAttention, pack_linear_layers
 from icl_ray.progress import Progress
 from icl_ray.store import Store
 
-VERSION = 1
+VERSION = 2
 """Of the code between an image's bytes and its tokens. Raise it when they change, or old entries stay in use."""
 
 
