@@ -105,8 +105,20 @@ def test_a_killed_optuna_sweep_continues(base, home, tmp_path):
     trials = [result for result in results if result["role"] == "trial"]
     tried = {result["config"]["method.noise"] for result in trials}
     assert len(tried) == 8 and cut and cut <= tried
-    assert {result["status"] for result in trials} == {"finished", "stopped"}
+    assert {"finished"} <= {result["status"] for result in trials} <= {"finished", "stopped"}
     assert [result["config"]["seed"] for result in results if result["role"] == "winner"] == [0, 1]
+
+
+def test_early_stopping_ends_a_trial_that_lags(base, home):
+    """One trial at a time, since which are stopped depends on the order of their reports."""
+    axes = {"method.name": "toy_plugins:Weak", "grid.method.noise": [0, 1000], "sweep.early_stopping": True}
+    results, _ = cli("sweep", *words(base | axes), "--parallel", "1", "--json")
+    assert [(result["config"]["method.noise"], result["status"]) for result in results] == [
+        (0, "finished"),
+        (1000, "stopped"),
+        (0, "finished"),
+    ]
+    assert "1000.0 0" in notes("trained") and "1000.0 2" not in notes("trained")
 
 
 def test_optunas_ranges(tmp_path):
