@@ -23,9 +23,8 @@ with empty_home():
         4096,
         lambda *_: None,
     )
-    for more in ([], ["method=icl-plus", "--local"]):
-        seconds, result, driver, worker = timed("run", *words, *more, "--json")
-        print(more, f"{seconds:.0f} s, driver {max(driver):.2f} GB, worker {worker:.2f} GB", result["seconds"])
+    seconds, result, driver, worker = timed("run", *words, "--json")
+    print(f"{seconds:.0f} s, driver {max(driver):.2f} GB, worker {worker:.2f} GB", result["seconds"])
     if "--grid" in sys.argv:
         axes = ["grid.method.lambda=[0.001,0.003,0.03,0.1]", "grid.method.delta=[0.01,0.1,0.3,1]"]
         seconds, results, _, _ = timed("sweep", *words, *axes, "--json")
