@@ -7,6 +7,7 @@ import torch
 from helpers import Bench, changed, state, toy_settings
 from torch.nn import functional as F
 
+import icl_ray
 from icl_ray.data.examples import Batch
 from icl_ray.methods.agem import project
 from icl_ray.methods.base import trainable
@@ -19,6 +20,7 @@ from icl_ray.methods.losses import distillation
 from icl_ray.methods.ridge import Ridge
 from icl_ray.methods.scommer import Winners
 from icl_ray.models.attachments import Prefixed
+from icl_ray.models.features import AdaptedFeatures
 
 
 @pytest.fixture
@@ -212,14 +214,23 @@ def test_a_fresh_adapter_changes_nothing_and_learns_on_the_first_task_only(bench
     )
 
 
+@pytest.mark.parametrize(("name", "adapter"), [("ranpac", "ssf"), ("icl-plus", "adapter")])
+def test_adapted_tokens_are_stored_under_the_adapters_weights(bench, name, adapter, home):
+    both = [bench(name, adapter=adapter, epochs=epochs).learn() for epochs in (1, 2)]
+    tokens = [it.method.tokens(it.batch) for it in both]
+    assert not torch.allclose(*tokens, atol=1e-4)
+    for it, stored in zip(both, tokens, strict=True):
+        torch.testing.assert_close(stored, it.method.backbone.tokens(it.batch.x, "mean"))
+
+
 @pytest.mark.parametrize("name", ["ranpac", "icl-plus"])
-def test_an_adapted_vit_reads_a_test_batch_once(bench, name):
-    it, reads = bench(name, adapter="adapter").learn(), []
-    first, second = (Batch(x=x) for x in it.batch.x.split(6))
-    it.method.backbone.normalize.register_forward_hook(lambda *_: reads.append(1))
-    embedded = [it.method.embed(batch) for batch in (first, second, first, second)]
-    assert len(reads) == 2
-    torch.testing.assert_close(torch.cat(embedded[2:]), it.method.embed(it.batch))
+def test_another_width_finds_the_adapted_tokens_stored(base, name, home, monkeypatch):
+    def run(width):
+        return icl_ray.run(toy_settings(base, name, adapter="adapter", epochs=1, random_features=width), local=True)
+
+    first = run(64)
+    monkeypatch.setattr(AdaptedFeatures, "_compute", None)
+    assert run(32)["bytes_carried"] < first["bytes_carried"]
 
 
 def test_fecams_correlation_is_invertible_with_few_images():

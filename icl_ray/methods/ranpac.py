@@ -3,12 +3,16 @@
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
+from torch.nn import functional as F
 
+from icl_ray.data.augment import augment
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import Setup, Task
+from icl_ray.methods.base import Setup, Task, trainable
 from icl_ray.methods.exemplars import embed_all
+from icl_ray.methods.gradient import cosine
 from icl_ray.methods.losses import one_hot
 from icl_ray.methods.ridge import Ridge, RidgeMethod, RidgeSettings
+from icl_ray.models.compute import update
 
 
 class RanPACSettings(RidgeSettings):
@@ -37,6 +41,16 @@ class RanPAC(RidgeMethod[RanPACSettings]):
         super().__init__(settings, setup)
         self.projection = torch.randn(setup.spec.width, settings.random_features).to(setup.device)
         self.ridge = Ridge(settings.random_features or setup.spec.width, setup.device)
+
+    def train_adapters(self, task: Task) -> None:
+        optimizer = torch.optim.SGD(trainable(self), 0.01, 0.9, weight_decay=5e-4, fused=True)
+        epochs, batch_size = self.settings.epochs, self.settings.batch_size
+
+        def step(batch: Batch) -> Tensor:
+            features = self.backbone(augment(batch.x, ["resized-crop", "flip"]))
+            return update(F.cross_entropy(self.head(features), batch.y), optimizer)
+
+        task.fit(task.train, step, optimizer, epochs=epochs, batch_size=batch_size, schedule=cosine(epochs))
 
     def expand(self, batch: Batch) -> Tensor:
         return (self.embed(batch) @ self.projection).relu() if self.settings.random_features else self.embed(batch)

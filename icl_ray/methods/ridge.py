@@ -1,27 +1,22 @@
 """Ridge regression from running sums, which equals one fit on all data, and first-task adaptation in front of it."""
 
-from contextlib import suppress
-from functools import partial
-from hashlib import sha256
 from typing import Any, Literal, TypeVar
 
 import torch
-from cachetools import LRUCache
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from icl_ray.data.augment import augment
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import BatchSettings, Input, Setup, Task, trainable
+from icl_ray.methods.base import BatchSettings, Input, Setup, Task
 from icl_ray.methods.frozen import FrozenMethod
-from icl_ray.methods.gradient import cosine
 from icl_ray.methods.losses import one_hot
 from icl_ray.models.attachments import VITS, attach_adapters
-from icl_ray.models.compute import accelerate, update
+from icl_ray.models.compute import precision
+from icl_ray.models.features import AdaptedFeatures
 from icl_ray.models.heads import CosineHead
 
-_BLOCK, _SCORED_BYTES = 1024, 2**29
+_BLOCK = 1024
 
 
 class Ridge(nn.Module):
@@ -53,7 +48,7 @@ class RidgeSettings(BatchSettings):
     random_features: NonNegativeInt = 10_000
     """The width of the fixed random ReLU layer. With 0 there is none."""
     adapter: Literal["none", "adapter", "ssf"] = "none"
-    """Modules in the ViT that learn from the first task alone. With them, features cannot come from the store."""
+    """Modules in the ViT that learn from the first task alone. Each such training has features of its own."""
     epochs: PositiveInt = 20
     """Of that adaptation."""
     batch_size: PositiveInt = 48
@@ -67,7 +62,7 @@ class RidgeMethod(FrozenMethod[R]):
         super().__init__(settings, setup)
         if settings.adapter != "none":
             self.adapters = attach_adapters(self.backbone.network, setup.spec.width, settings.adapter)
-            self.scored: LRUCache[bytes, Tensor] = LRUCache(_SCORED_BYTES, lambda tokens: tokens.nbytes)
+            self.adapted: AdaptedFeatures | None = None
 
     @classmethod
     def inputs(cls, settings: Any, frozen: bool) -> dict[str, Input]:
@@ -80,17 +75,12 @@ class RidgeMethod(FrozenMethod[R]):
             setup.require(settings.name, VITS)
 
     def tokens(self, batch: Batch) -> Tensor:
-        """Stored ones, or the adapted ViT's. That is fixed after the first task, so it reads a test batch only once."""
         if self.settings.adapter == "none":
             return batch.x
-        encode = partial(accelerate, partial(self.backbone.tokens, pooling=self.setup.pooling), batch.x)
-        if "y" in batch:
-            return encode()
-        if (tokens := self.scored.get(key := sha256(batch.x.cpu().numpy().tobytes()).digest())) is None:
-            tokens = encode().cpu()
-            with suppress(ValueError):  # a batch that is larger than the cache
-                self.scored[key] = tokens
-        return tokens.to(self.setup.device)
+        self.adapted = self.adapted or AdaptedFeatures(
+            self.backbone, self.adapters, self.settings.adapter, self.setup.pooling, precision()
+        )
+        return self.adapted(batch.x)
 
     def embed(self, batch: Batch) -> Tensor:
         return self.tokens(batch)[:, 0]
@@ -98,15 +88,11 @@ class RidgeMethod(FrozenMethod[R]):
     def adapt(self, task: Task) -> None:
         if self.old or self.settings.adapter == "none":
             return
-        self.head, epochs = CosineHead(self.setup.spec.width), self.settings.epochs
+        self.head, self.adapted = CosineHead(self.setup.spec.width), None
         self.head.grow(self.seen)
-        optimizer = torch.optim.SGD(trainable(self.to(self.setup.device)), 0.01, 0.9, weight_decay=5e-4, fused=True)
-
-        def step(batch: Batch) -> Tensor:
-            features = self.backbone(augment(batch.x, ["resized-crop", "flip"]))
-            return update(F.cross_entropy(self.head(features), batch.y), optimizer)
-
-        task.fit(
-            task.train, step, optimizer, epochs=epochs, batch_size=self.settings.batch_size, schedule=cosine(epochs)
-        )
+        self.to(self.setup.device).train_adapters(task)
         del self.head
+
+    def train_adapters(self, task: Task) -> None:
+        """Through `head`, which is then dropped."""
+        raise NotImplementedError

@@ -41,6 +41,11 @@ def computing(bf16: bool = False, workers: int = 1) -> Iterator[None]:
         _context.reset(token)
 
 
+def precision() -> str:
+    """That of the networks that a method runs itself."""
+    return "bf16" if _context.get().bf16 else "fp32"
+
+
 def is_leader() -> bool:
     """Whether this is the worker that writes the run's files."""
     return _context.get().workers == 1 or dist.get_rank() == 0
