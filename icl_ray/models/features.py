@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from hashlib import sha256
 
 import numpy as np
 import safetensors.torch
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from icl_ray.data.images import Catalog
 from icl_ray.data.transforms import second_view
+from icl_ray.files import content_hash
 from icl_ray.hardware import DTYPES
 from icl_ray.models.attachments import attach_adapters
 from icl_ray.models.backbones import Backbone, BackboneSpec, Pooling
@@ -113,14 +113,14 @@ class AdaptedFeatures(_Encoder):
 
     def __init__(self, source: Backbone, adapters: nn.Module, kind: str, pooling: Pooling, precision: str) -> None:
         self.source, self.weights, self.kind = source, adapters.state_dict(), kind
-        digest = sha256(safetensors.torch.save(self.weights)).hexdigest()
+        digest = content_hash(safetensors.torch.save(self.weights))
         device, label = next(source.parameters()).device.type, f"{source.spec.name} + {kind}"
         super().__init__(source.spec, pooling, precision, device, label, adapters=digest)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Tokens (N, T, D) as float32, computed where the store lacks them."""
         images = pixels.cpu().contiguous()
-        keys = [sha256(image).hexdigest() for image in images.numpy()]
+        keys = [content_hash(image.tobytes()) for image in images.numpy()]
         self._fill({key: row for row, key in enumerate(keys)}, images.__getitem__, 32, lambda done, total: None)
         return self._stored(keys).to(pixels.device)
 
