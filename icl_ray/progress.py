@@ -13,6 +13,9 @@ Progress = Callable[[str, int, int], None]
 Watcher = Callable[[int], Progress]
 """Gives the progress of the job at an index."""
 
+STEPS, READING, SCORING = DETAILS = ("Steps of this task", "Reading this task's images", "Scoring")
+"""The stages inside a task."""
+
 
 def silent(stage: str, done: int, total: int) -> None:
     """Report nothing."""

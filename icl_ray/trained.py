@@ -59,7 +59,7 @@ class Run:
         catalog = _catalog([images] if isinstance(images, Picture) else list(images))
         rows, batch_size = np.arange(len(catalog.names)), self._config.eval.batch_size
         feed = Feed(self._learner, catalog)
-        feed.extract(rows[:0], rows, silent)
+        feed.extract(rows[:0], rows)
         with computing(self._learner.bf16):
             scores = score(self.method, feed, [rows], batch_size)
         final, hard = scores.argmax(1), np.zeros(len(rows), bool)

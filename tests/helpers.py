@@ -16,12 +16,11 @@ from PIL import Image
 
 from icl_ray.config import make_config, method_keys
 from icl_ray.job import Planner, execute
-from icl_ray.methods.base import Task
 from icl_ray.methods.registry import find_method
 from icl_ray.progress import silent
 from icl_ray.training.feed import Feed
 from icl_ray.training.fit import Fitter
-from icl_ray.training.loop import scored_rows
+from icl_ray.training.loop import make_task, scored_rows
 
 COLOURS = {
     "blue": (40, 40, 220),
@@ -96,15 +95,15 @@ class Bench:
     def __init__(self, settings, folder):
         self.training, self.folder = plan(settings).training, folder
         self.feed = Feed(self.training.learner, self.training.stream.catalog)
-        self.feed.extract(self.training.stream.train.rows, scored_rows(self.training), silent)
+        self.feed.extract(self.training.stream.train.rows, scored_rows(self.training))
         self.method = self.training.learner.build()
 
     def advance(self):
         self.method.advance()
         stream = self.training.stream
-        examples = self.feed.examples(stream.train.of(stream.tasks[self.method.task]))
-        self.task = Task(examples, Fitter(self.method, 0, self.folder, silent))
-        self.batch = examples.take(torch.arange(12))
+        fit = Fitter(self.method, 0, self.folder, silent)
+        self.task = make_task(stream, stream.tasks[self.method.task], self.feed, fit)
+        self.batch = self.task.train.take(torch.arange(12))
         return self
 
     def learn(self, tasks=1):

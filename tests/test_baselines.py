@@ -4,11 +4,12 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import Bench, changed, state, toy_settings
+from helpers import Bench, changed, plan, state, toy_settings
 from torch.nn import functional as F
 
 import icl_ray
 from icl_ray.data.examples import Batch
+from icl_ray.job import execute
 from icl_ray.methods.agem import project
 from icl_ray.methods.base import trainable
 from icl_ray.methods.buffers import Reservoir
@@ -21,6 +22,7 @@ from icl_ray.methods.ridge import Ridge
 from icl_ray.methods.scommer import Winners
 from icl_ray.models.attachments import Prefixed
 from icl_ray.models.features import AdaptedFeatures
+from icl_ray.progress import READING, SCORING, STEPS
 
 
 @pytest.fixture
@@ -231,6 +233,17 @@ def test_another_width_finds_the_adapted_tokens_stored(base, name, home, monkeyp
     first = run(64)
     monkeypatch.setattr(AdaptedFeatures, "_compute", None)
     assert run(32)["bytes_carried"] < first["bytes_carried"]
+
+
+def test_all_the_images_reuse_the_adapter_and_the_tokens_of_a_subset(base, home):
+    settings, told = toy_settings(base, "icl-plus", adapter="adapter", epochs=1, batch_size=4), {}
+    execute(plan(settings | {"data.train_per_class": 10}))
+    [store] = (home / "features").iterdir()
+    execute(plan(settings | {"method.adapter_per_class": 10}), progress=lambda stage, *work: told.update({stage: work}))
+    assert list((home / "features").iterdir()) == [store]
+    assert (told[STEPS], told[READING]) == ((5, 5), (48, 48)) and SCORING in told
+    execute(plan(settings))
+    assert len(list((home / "features").iterdir())) == 2
 
 
 def test_fecams_correlation_is_invertible_with_few_images():

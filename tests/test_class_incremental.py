@@ -9,7 +9,6 @@ from helpers import Bench, changed, plan, state, toy_settings
 from torch.nn import functional as F
 
 from icl_ray.data.examples import Batch
-from icl_ray.methods.base import Task
 from icl_ray.methods.losses import decorrelation
 from icl_ray.methods.lucir import margin_ranking
 from icl_ray.methods.podnet import pooled
@@ -31,7 +30,7 @@ def phases(it):
         it.task.fit(examples, *arguments, **options)
         found.append((changed(before, it.method), examples.labels))
 
-    it.advance().method.learn(Task(it.task.train, fit))
+    it.advance().method.learn(replace(it.task, fit=fit))
     return found
 
 

@@ -9,6 +9,7 @@ from icl_ray.methods.buffers import Buffer
 from icl_ray.methods.exemplars import Exemplars
 from icl_ray.methods.registry import method_paths
 from icl_ray.models.features import Features
+from icl_ray.progress import STEPS
 from icl_ray.training import checkpoints, fit
 from icl_ray.training.evaluation import load_arrays, score
 from icl_ray.training.feed import Feed, Pixels
@@ -49,11 +50,12 @@ def watch(job, patch):
 
 def interrupt(job, patch):
     """Stop in the middle of the second task, or at its start if it takes no steps."""
-    steps, tasks = [], []
+    tasks = []
 
     def progress(stage, done, total):
-        (tasks if stage == "Tasks" else steps).append(done)
-        second = len(tasks) >= 2 and (stage != "Tasks" and done > total / 2)
+        if stage == "Tasks":
+            tasks.append(done)
+        second = len(tasks) >= 2 and stage == STEPS and done > total / 2
         if second or (stage == "Tasks" and done == 2 and not job.training.learner.method.offline):
             raise KeyboardInterrupt
 
@@ -63,8 +65,8 @@ def interrupt(job, patch):
 
 
 @pytest.mark.parametrize(("name", "changes"), CASES, ids=[" ".join([name, *changes]) for name, changes in CASES])
-def test_contract(name, changes, base):
-    settings = toy_settings(base, name, **changes)
+def test_contract(name, changes, base, device):
+    settings = toy_settings(base, name, **changes) | {"device": device}
     job = plan(settings, force=True)
     stream, learner = job.training.stream, job.training.learner
     with pytest.MonkeyPatch.context() as patch:
@@ -91,7 +93,7 @@ def test_contract(name, changes, base):
 
     method, feed = learner.build(3), Feed(learner, stream.catalog)
     checkpoints.load(job.training.folder / CHECKPOINT, method)
-    feed.extract(stream.train.rows, scored_rows(job.training), lambda *_: None)
+    feed.extract(stream.train.rows, scored_rows(job.training))
     for size in (1, 64):
         scores = score(method, feed, [stream.test.rows], size)
         assert np.array_equal(scores.argmax(1), final.argmax(1))
@@ -99,8 +101,8 @@ def test_contract(name, changes, base):
 
 
 @pytest.mark.parametrize("name", ["icl", "er", "l2p", "dualprompt", "podnet", "dytox", "scommer", "aanet"])
-def test_bf16_gives_other_bits_and_about_the_same_scores(name, base):
-    settings = toy_settings(base, name, epochs=1, lr=1e-5) | {"data.train_per_class": 6}
+def test_bf16_gives_other_bits_and_about_the_same_scores(name, base, device):
+    settings = toy_settings(base, name, epochs=1, lr=1e-5) | {"data.train_per_class": 6, "device": device}
     jobs = [plan(settings | {"precision": precision}) for precision in ("fp32", "bf16")]
     full, half = (execute(job) or load_arrays(job.training.folder, 0)["test"] for job in jobs)
     assert 0 < np.abs(full - half).max() < 0.1 * np.abs(full).max()

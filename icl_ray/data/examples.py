@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from icl_ray.progress import READING, Progress, silent
+
 
 class Batch(dict[str, Tensor]):
     """Tensors with one row an image: `x`, `y`, and whatever else the method asked for or stored."""
@@ -45,6 +47,7 @@ class Examples:
     """On the CPU."""
     take: Callable[[Tensor], Batch]
     """The batch at those positions, on the run's device."""
+    progress: Progress = silent
 
     @staticmethod
     def of(batch: Batch) -> "Examples":
@@ -55,7 +58,10 @@ class Examples:
 
     def batches(self, size: int = 256) -> Iterator[Batch]:
         """All of them, in order."""
-        return (self.take(torch.arange(start, min(start + size, len(self)))) for start in range(0, len(self), size))
+        for start in range(0, len(self), size):
+            self.progress(READING, start, len(self))
+            yield self.take(torch.arange(start, min(start + size, len(self))))
+        self.progress(READING, len(self), len(self))
 
     def select(self, rows: Tensor) -> "Examples":
         """Those at the given positions, or under the given mask."""

@@ -56,6 +56,12 @@ class Stream:
     """What is evaluated: the test images, or the validation images."""
     calibration: Split
     """Training-side images kept from the method, for fitting System 2's rule."""
+    drawn: list[np.ndarray]
+    """The rows of `train`, class by class, in the order that subsets take them."""
+
+    def fewer(self, per_class: int) -> Split:
+        """What `train` would be with a smaller `data.train_per_class`: the same images in the same order."""
+        return _split([rows[:per_class] for rows in self.drawn], self.tasks)
 
     @property
     def class_names(self) -> list[str]:
@@ -100,7 +106,8 @@ def make_stream(
             raise UserError(f"class {catalog.class_names[label]!r} has too few images: none is left for {lacking}")
         held = min(len(train) // 10, (calibration + place) // len(order))
         parts.append((train[held:], test, train[:held]))
-    return Stream(catalog, order, tasks, *(_split(list(rows), tasks) for rows in zip(*parts, strict=True)))
+    drawn, tested, held_out = map(list, zip(*parts, strict=True))
+    return Stream(catalog, order, tasks, _split(drawn, tasks), _split(tested, tasks), _split(held_out, tasks), drawn)
 
 
 def _shuffled(rows: np.ndarray, *seed: int) -> np.ndarray:

@@ -70,6 +70,8 @@ class Fit(Protocol):
 class Task:
     train: Examples
     fit: Fit
+    fewer: Callable[[int], Examples]
+    """At most so many of each class of `train`: those that a run on a subset of that size learns from."""
 
 
 S = TypeVar("S", bound=MethodSettings)

@@ -1,5 +1,6 @@
 """Ridge regression from running sums, which equals one fit on all data, and first-task adaptation in front of it."""
 
+from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -49,6 +50,8 @@ class RidgeSettings(BatchSettings):
     """The width of the fixed random ReLU layer. With 0 there is none."""
     adapter: Literal["none", "adapter", "ssf"] = "none"
     """Modules in the ViT that learn from the first task alone. Each such training has features of its own."""
+    adapter_per_class: PositiveInt | None = None
+    """They learn from at most so many images of each class, which bounds their cost. By default from all."""
     epochs: PositiveInt = 20
     """Of that adaptation."""
     batch_size: PositiveInt = 48
@@ -88,6 +91,8 @@ class RidgeMethod(FrozenMethod[R]):
     def adapt(self, task: Task) -> None:
         if self.old or self.settings.adapter == "none":
             return
+        if each := self.settings.adapter_per_class:
+            task = replace(task, train=task.fewer(each))
         self.head, self.adapted = CosineHead(self.setup.spec.width), None
         self.head.grow(self.seen)
         self.to(self.setup.device).train_adapters(task)

@@ -51,8 +51,8 @@ def prepare(
         jobs = plan_points(launcher, design, design.points(list(design.axes)))
         needed = check_disk(jobs)
         for training in (job.training for job in jobs if needed and features and not dry_run):
-            feed = Feed(training.learner, training.stream.catalog)
-            feed.extract(training.stream.train.rows, scored_rows(training), launcher.display.progress)
+            feed = Feed(training.learner, training.stream.catalog, launcher.display.progress)
+            feed.extract(training.stream.train.rows, scored_rows(training))
     return needed
 
 

@@ -10,10 +10,10 @@ from rich import progress as bars
 from rich.console import Console
 
 from icl_ray.layout import Result
-from icl_ray.progress import Progress
+from icl_ray.progress import DETAILS, Progress
 
 LINE_SECONDS = 15
-_RUNS, _DETAIL = "Runs", "Steps of this task"
+_RUNS = "Runs"
 
 
 class Display:
@@ -85,5 +85,5 @@ class Display:
             self.progress(_RUNS, self._ended, self._total)
 
     def _job_line(self, index: int, stage: str, done: int, total: int) -> None:
-        if stage != _DETAIL and done < total:
+        if stage not in DETAILS and done < total:
             self.progress(f"{self._names[index]}: {stage.lower()}", done, total, key=index)

@@ -11,6 +11,7 @@ from torch import Tensor
 from icl_ray.data.examples import Batch
 from icl_ray.files import atomic
 from icl_ray.methods.base import Method
+from icl_ray.progress import SCORING
 from icl_ray.training.feed import Feed
 from icl_ray.training.metrics import accuracy_by_task, ranked, within_task
 from icl_ray.training.plan import Training
@@ -22,7 +23,11 @@ EMBEDDED_CLASSES, EMBEDDED_IMAGES = 20, 1000
 def apply(function: Callable[[Batch], Tensor], feed: Feed, groups: list[np.ndarray], batch_size: int) -> np.ndarray:
     """One row for each catalog row of the groups. No batch spans two groups."""
     parts = [rows[start : start + batch_size] for rows in groups for start in range(0, len(rows), batch_size)]
-    return torch.cat([function(feed.unlabelled(rows)).float() for rows in parts]).cpu().numpy()
+    outputs, done, total = [], 0, sum(map(len, parts))
+    for rows in parts:
+        outputs.append(function(feed.unlabelled(rows)).float())
+        feed.progress(SCORING, done := done + len(rows), total)
+    return torch.cat(outputs).cpu().numpy()
 
 
 def score(method: Method[Any], feed: Feed, groups: list[np.ndarray], batch_size: int) -> np.ndarray:

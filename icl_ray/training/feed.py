@@ -11,7 +11,7 @@ from icl_ray.data.images import Catalog
 from icl_ray.data.stream import Split
 from icl_ray.data.transforms import Preprocessing
 from icl_ray.models.features import Features
-from icl_ray.progress import Progress
+from icl_ray.progress import Progress, silent
 from icl_ray.training.plan import Learner
 
 PIXEL_CACHE_BYTES = 2**30
@@ -37,9 +37,9 @@ class Pixels:
 
 
 class Feed:
-    def __init__(self, learner: Learner, catalog: Catalog) -> None:
+    def __init__(self, learner: Learner, catalog: Catalog, progress: Progress = silent) -> None:
         setup = learner.setup
-        self.device = setup.device
+        self.device, self.progress = setup.device, progress
         self.training: dict[str, Pixels | Features] = {
             name: Pixels(catalog, setup.spec.preprocessing)
             if kind == "pixels"
@@ -58,8 +58,8 @@ class Feed:
             if isinstance(source, Features)
         ]
 
-    def extract(self, train: np.ndarray, scored: np.ndarray, progress: Progress) -> int:
-        return sum(features.extract(rows, progress) for features, rows in self.needs(train, scored))
+    def extract(self, train: np.ndarray, scored: np.ndarray) -> int:
+        return sum(features.extract(rows, self.progress) for features, rows in self.needs(train, scored))
 
     def examples(self, split: Split) -> Examples:
         labels = torch.from_numpy(split.labels)
@@ -70,7 +70,7 @@ class Feed:
                 self.device
             )
 
-        return Examples(labels, take)
+        return Examples(labels, take, self.progress)
 
     def unlabelled(self, rows: np.ndarray) -> Batch:
         return Batch({name: source[rows] for name, source in self.scoring.items()}).to(self.device)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from icl_ray.data.examples import Batch, Examples
 from icl_ray.methods.base import Method
 from icl_ray.models.compute import average_over_workers, barrier, is_leader, reseed
-from icl_ray.progress import Progress
+from icl_ray.progress import STEPS, Progress
 from icl_ray.training import checkpoints
 
 SAVE_SECONDS = 60.0
@@ -61,7 +61,7 @@ class Fitter:
                 total += step(batch).detach()
                 if (done % 200 == 0 or done == steps) and not total.isfinite():
                     raise FloatingPointError(f"the loss is not finite in task {method.task + 1}, epoch {epoch + 1}")
-                self.progress("Steps of this task", epoch * steps + done, epochs * steps)
+                self.progress(STEPS, epoch * steps + done, epochs * steps)
             method.eval()
             average_over_workers(_running_statistics(method))
             if after_epoch:

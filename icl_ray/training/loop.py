@@ -10,6 +10,7 @@ import numpy as np
 from filelock import FileLock
 
 from icl_ray import hardware
+from icl_ray.data.stream import Stream
 from icl_ray.methods.base import Task
 from icl_ray.models.compute import barrier, computing, is_leader, reseed
 from icl_ray.progress import Progress, silent
@@ -58,11 +59,17 @@ def train(training: Training, progress: Progress = silent, evaluated: Callable[[
     return history
 
 
+def make_task(stream: Stream, classes: range, feed: Feed, fit: Fitter) -> Task:
+    return Task(
+        feed.examples(stream.train.of(classes)), fit, lambda each: feed.examples(stream.fewer(each).of(classes))
+    )
+
+
 def _continue(training: Training, history: History, progress: Progress, evaluated: Callable[[int], None]) -> None:
     learner, stream, folder = training.learner, training.stream, training.folder
     started = time.perf_counter()
-    feed = Feed(learner, stream.catalog)
-    extracted = feed.extract(stream.train.rows, scored_rows(training), progress)
+    feed = Feed(learner, stream.catalog, progress)
+    extracted = feed.extract(stream.train.rows, scored_rows(training))
     extraction = {"images_extracted": extracted, "extraction_seconds": time.perf_counter() - started}
     method = learner.build(len(history))
     if history:
@@ -77,8 +84,8 @@ def _continue(training: Training, history: History, progress: Progress, evaluate
         entry: dict[str, Any] = {"class_il": None, "task_il": None, "top5": None, **extraction}
         extraction = {}
         if last or not method.offline:
-            data = stream.train if method.offline else stream.train.of(stream.tasks[index])
-            method.learn(Task(feed.examples(data), Fitter(method, learner.seed, folder, progress)))
+            classes = range(method.seen) if method.offline else stream.tasks[index]
+            method.learn(make_task(stream, classes, feed, Fitter(method, learner.seed, folder, progress)))
             learned = time.perf_counter()
             rows, arrays = evaluate(method.eval(), feed, training)
             entry |= rows | {"training_seconds": learned - started, "evaluation_seconds": time.perf_counter() - learned}
