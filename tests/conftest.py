@@ -28,11 +28,6 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
-def device(request):
-    return request.param
-
-
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     """An empty home."""

@@ -65,8 +65,8 @@ def interrupt(job, patch):
 
 
 @pytest.mark.parametrize(("name", "changes"), CASES, ids=[" ".join([name, *changes]) for name, changes in CASES])
-def test_contract(name, changes, base, device):
-    settings = toy_settings(base, name, **changes) | {"device": device}
+def test_contract(name, changes, base):
+    settings = toy_settings(base, name, **changes)
     job = plan(settings, force=True)
     stream, learner = job.training.stream, job.training.learner
     with pytest.MonkeyPatch.context() as patch:
@@ -101,8 +101,8 @@ def test_contract(name, changes, base, device):
 
 
 @pytest.mark.parametrize("name", ["icl", "er", "l2p", "dualprompt", "podnet", "dytox", "scommer", "aanet"])
-def test_bf16_gives_other_bits_and_about_the_same_scores(name, base, device):
-    settings = toy_settings(base, name, epochs=1, lr=1e-5) | {"data.train_per_class": 6, "device": device}
+def test_bf16_gives_other_bits_and_about_the_same_scores(name, base):
+    settings = toy_settings(base, name, epochs=1, lr=1e-5) | {"data.train_per_class": 6}
     jobs = [plan(settings | {"precision": precision}) for precision in ("fp32", "bf16")]
     full, half = (execute(job) or load_arrays(job.training.folder, 0)["test"] for job in jobs)
     assert 0 < np.abs(full - half).max() < 0.1 * np.abs(full).max()
