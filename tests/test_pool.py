@@ -16,7 +16,8 @@ from helpers import cli, free_port, marked_processes, plan, wait_until, words
 from toy_plugins import notes
 
 from icl_ray.cluster import detached
-from icl_ray.cluster.connection import Cluster
+from icl_ray.cluster.connection import Cluster, environment, local_head, private_token
+from icl_ray.cluster.head import other_jobs
 from icl_ray.cluster.pool import pool_for
 from icl_ray.cluster.pool_client import PoolClient
 from icl_ray.cluster.service import serve_down, serve_status, serve_up
@@ -47,7 +48,9 @@ def pool(tmp_path_factory):
             yield status
         finally:
             serve_down()
-        assert serve_status() == [] and wait_until(lambda: not marked_processes(mark), 10)
+        assert local_head() is None and serve_status() == []
+        psutil.wait_procs(marked_processes(mark), timeout=10)
+        assert [process.cmdline() for process in marked_processes(mark)] == []
 
 
 def test_starting_it_again_restarts_nothing(pool):
@@ -99,6 +102,9 @@ def test_a_detached_grid_attaches_can_be_followed_and_cancelled(pool, base, tmp_
     wait_until(lambda: len(notes("waiting")) == 2 or not detached.is_running(job["name"]))
     wait_until(lambda: detached.status(job["name"])["progress"].startswith("[1/2]"), 20)
     assert detached.statuses()[0]["status"] == "running" and notes("loads") == loads and notes("asked") != asked
-    assert detached.cancel(None)["status"] == "stopped"
+    with environment(private_token()):
+        assert other_jobs(local_head()["dashboard"]) == 1
+        assert detached.cancel(None)["status"] == "stopped"
+        assert other_jobs(local_head()["dashboard"]) == 0  # at once, or `serve down` would leave the head running
     assert "[1/2]" in cli("logs", "--follow")[0]
     assert wait_until(lambda: not psutil.pid_exists(int(notes("waiting")[-1])), 30)

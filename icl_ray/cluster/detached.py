@@ -16,7 +16,7 @@ from typing import Any
 from ray.job_submission import JobSubmissionClient
 
 from icl_ray.cluster.connection import environment, local_head, private_token
-from icl_ray.cluster.head import start_head
+from icl_ray.cluster.head import exit_record, start_head
 from icl_ray.errors import UserError, nearest
 from icl_ray.files import home, read_json, write_json
 
@@ -54,11 +54,11 @@ def status(name: str | None) -> dict[str, Any]:
     """Of that job, or the newest."""
     folder = _folder(name)
     order, state = read_json(folder / "order.json"), "lost"
-    if not (folder / "exit.json").exists():
+    if not exit_record(folder.name).exists():
         with _client(order["address"]) as client:
             job = client and next((job for job in client.list_jobs() if job.submission_id == folder.name), None)
             state = job.status.value.lower() if job else state
-    if (code := read_json(folder / "exit.json")) is not None:
+    if (code := read_json(exit_record(folder.name))) is not None:
         state = "succeeded" if code == 0 else "stopped" if (folder / "cancelled").exists() else "failed"
     lines = log_path(name).read_text(errors="replace").splitlines() if log_path(name).exists() else []
     progress = next((line for line in reversed(lines) if line.startswith(("[", "sweep", "error"))), "")
@@ -111,12 +111,11 @@ def _run(folder: Path) -> int:
     if not order["address"]:  # Ray names the newest cluster on this machine, which may be someone else's
         del os.environ["RAY_ADDRESS"]
     signal.signal(signal.SIGTERM, lambda *_: None)  # Ray signals the whole group; stay to record the exit code
+    os.environ.update(order["variables"])
     with (folder / "log.txt").open("a") as log:
         command = [sys.executable, "-u", "-m", "icl_ray", *order["arguments"]]
-        code = subprocess.call(
-            command, cwd=order["directory"], env=os.environ | order["variables"], stdout=log, stderr=log
-        )
-    write_json(folder / "exit.json", code)
+        code = subprocess.call(command, cwd=order["directory"], stdout=log, stderr=log)
+    write_json(exit_record(folder.name), code)
     return code
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import psutil
 import ray
@@ -45,10 +46,16 @@ def stop_head() -> None:
             time.sleep(0.1)
 
 
+def exit_record(job: str) -> Path:
+    """A detached job writes its exit code here as it ends, which is sooner than Ray notices."""
+    return home() / "jobs" / job / "exit.json"
+
+
 def other_jobs(dashboard: str) -> int:
     """Drivers and submitted jobs that are running, besides this process and the head's own."""
     ours = {str(os.getpid()), str((local_head() or {}).get("pid"))}
-    running = (job for job in JobSubmissionClient(dashboard).list_jobs() if not job.status.is_terminal())
+    listed = (job for job in JobSubmissionClient(dashboard).list_jobs() if not job.status.is_terminal())
+    running = (job for job in listed if not (job.submission_id and exit_record(job.submission_id).exists()))
     return sum(not (job.driver_info and str(job.driver_info.pid) in ours) for job in running)
 
 
