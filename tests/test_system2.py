@@ -5,6 +5,7 @@ from toy_plugins import notes
 
 import icl_ray
 from icl_ray.job import execute
+from icl_ray.system2 import deciding
 from icl_ray.system2.answers import InProcess
 from icl_ray.system2.prompts import NO_ANSWER, read_answer
 from icl_ray.system2.routing import below_batch, threshold_for, weight_for
@@ -93,6 +94,13 @@ def test_changing_k_or_the_budget_asks_only_what_is_new(weak, home):
     assert wider["questions"] > wider["store_hits"] == first["questions"]
     assert sum(len(line.split(",")) for line in notes("asked")) == wider["questions"]
     assert notes("trained") == trained and len(notes("loads")) == 2
+
+
+def test_one_reading_of_an_image_serves_class_il_and_task_il(weak, home, monkeypatch):
+    monkeypatch.setattr(deciding, "NAMES_SCORED", 2)
+    run(weak | {"system2.k": 2, "system2.budget": 1, "system2.calibration": 0})
+    widths = [len(line.split(",")) for line in notes("asked")]
+    assert len(widths) == 300 and max(widths) > 2
 
 
 def test_training_goes_on_while_answers_are_pending(weak, home):

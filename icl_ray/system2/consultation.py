@@ -78,12 +78,14 @@ class Consultation:
         arrays, tasks = load_arrays(self.training.folder, task), stream.tasks[: task + 1]
         test, held = (split.of(range(tasks[-1].stop)) for split in (stream.test, stream.calibration))
         scores, labels = arrays["test"], test.labels
+        own_task = np.isfinite(within_task(scores, labels, tasks))
         fusion: Fusion | None = None
         if self.settings.rule == "fuse":
             fusion = self.decider.calibrate(arrays["calibration"], held.rows, held.labels)
+            self.decider.ask_together(scores, test.rows, fusion, own_task)
         common = (scores, test.rows, fusion, task_of(labels, tasks), self.training.eval_batch_size)
         class_il = self.decider.decide(*common)
-        task_il = self.decider.decide(*common, allowed=np.isfinite(within_task(scores, labels, tasks)))
+        task_il = self.decider.decide(*common, allowed=own_task)
         before, after, hard = scores.argmax(1) == labels, class_il.predictions == labels, class_il.hard
         reachable = np.where(hard, (class_il.candidates == labels[:, None]).any(1), before)
         facts = {

@@ -43,6 +43,19 @@ class Decider:
         weight = weight_for(first, self._evidence(rows[asked], scores[asked], k), candidates == labels[asked, None])
         return Fusion(threshold_for(margin, budget), weight, calibrated=True)
 
+    def ask_together(self, scores: np.ndarray, rows: np.ndarray, fusion: Fusion, allowed: np.ndarray) -> None:
+        """Store the scores that `decide` needs with and without `allowed`, so that the model reads each image once."""
+        if not self.oracle.model.kind.can_score:
+            return
+        scores, wanted = fusion.rescale(scores), np.zeros(scores.shape, bool)
+        for view in (scores, np.where(allowed, scores, -np.inf)):
+            hard = np.flatnonzero(fusion.is_hard(view))
+            for index, best in zip(hard, _best(view[hard], max(self.settings.k, NAMES_SCORED)), strict=True):
+                wanted[index, best] = True
+        counts = wanted.sum(1)
+        for count in np.unique(counts[counts > 0]):  # with lists of one length, no shard ends inside an image's names
+            self._score(rows[counts == count], [np.flatnonzero(row) for row in wanted[counts == count]])
+
     def decide(
         self,
         scores: np.ndarray,
@@ -60,7 +73,7 @@ class Decider:
             offered = [np.flatnonzero(np.isfinite(row)) for row in scores]
             return Decisions(self._choose(rows, offered), np.ones(len(rows), bool), candidates)
         if fusion:
-            hard = margins(scores) < fusion.threshold
+            hard = fusion.is_hard(scores)
             first = np.take_along_axis(scores[hard], candidates[hard], 1)
             winner = fusion.fuse(first, self._evidence(rows[hard], scores[hard], self.settings.k))
             predictions[hard] = candidates[hard, winner]

@@ -47,6 +47,9 @@ class Fusion:
     def rescale(self, scores: np.ndarray) -> np.ndarray:
         return scores if self.calibrated else scores / scores.std(1, keepdims=True).clip(min=1e-12)
 
+    def is_hard(self, rescaled: np.ndarray) -> np.ndarray:
+        return margins(rescaled) < self.threshold
+
     def fuse(self, first: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         """The winning column among the candidates."""
         evidence = evidence if self.calibrated else scipy.special.softmax(evidence, axis=1)
